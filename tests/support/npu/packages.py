@@ -1,0 +1,120 @@
+"""``torch_npu``, the chip's other Python packages, and the compiled parts of vllm-ascend."""
+
+import importlib
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import torch
+
+from tests.support.npu import operators, streams
+from tests.support.npu.modules import needs_a_chip, provide, provide_version
+
+CANN_VERSION = "8.5.0"
+
+
+def install(chip):
+    _provide_torch_npu(chip)
+    _provide_others()
+    provide("vllm_ascend._build_info", __device_type__=chip.build_family)
+    provide("vllm_ascend.vllm_ascend_C")
+    torch.ops._C_ascend.npu_apply_top_k_top_p = operators.npu_top_k_top_p
+    # On a real host, importing torch loads torch_npu, which adds `torch.npu`.
+    torch.npu = importlib.import_module("torch_npu.npu")
+    for name in ("npu.utils", "npu.streams", "profiler", "_C"):
+        importlib.import_module(f"torch_npu.{name}")
+
+
+def _unmocked(*names):
+    return {name: needs_a_chip(name) for name in names}
+
+
+def _types(*names):
+    return {name: type(name, (), {}) for name in names}
+
+
+def _provide_torch_npu(chip):
+    version = torch.__version__.partition("+")[0]
+    provide_version("torch-npu", version)
+    provide(
+        "torch_npu",
+        __version__=version,
+        npu_top_k_top_p=operators.npu_top_k_top_p,
+        npu_mrope=operators.npu_mrope,
+        npu_apply_rotary_pos_emb=operators.npu_apply_rotary_pos_emb,
+        **_unmocked("npu_fusion_attention"),
+        **{dtype: object() for dtype in ("float4_e2m1fn_x2", "float8_e8m0fnu", "hifloat8")},
+    )
+    _provide_runtime(chip)
+    provide("torch_npu.npu.streams", Stream=streams.Stream, Event=streams.Event)
+    provide("torch_npu.npu.utils", get_cann_version=lambda module="CANN": CANN_VERSION)
+    provide("torch_npu.profiler", dynamic_profile=None)
+    provide("torch_npu._inductor")
+    provide("torch_npu._C", **_types("_NPUTaskGroupHandle"))
+    provide("torch_npu._C._distributed_c10d", **_types("ProcessGroupHCCL"))
+    provide("torch_npu.op_plugin")
+    provide("torch_npu.op_plugin.atb")
+    provide("torch_npu.op_plugin.atb._atb_ops", _register_atb_extensions=lambda: None)
+
+
+def _provide_runtime(chip):
+    """`torch.npu`. As in the real one, asking the chip anything initialises it."""
+    state = SimpleNamespace(initialised=False)
+    properties = SimpleNamespace(
+        name=chip.name,
+        total_memory=chip.memory,
+        cube_core_num=chip.cube_cores,
+        vector_core_num=chip.vector_cores,
+    )
+
+    def from_chip(answer):
+        def ask(device=None):
+            state.initialised = True
+            return answer
+
+        return ask
+
+    provide(
+        "torch_npu.npu",
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        is_initialized=lambda: state.initialised,
+        set_device=from_chip(None),
+        current_device=from_chip(0),
+        get_soc_version=from_chip(chip.soc_version),
+        get_device_name=from_chip(chip.name),
+        get_device_properties=from_chip(properties),
+        mem_get_info=from_chip((chip.memory, chip.memory)),
+        device=lambda device: nullcontext(),
+        empty_cache=lambda: None,
+        manual_seed_all=lambda seed: None,
+        is_current_stream_capturing=lambda: False,
+        Stream=streams.Stream,
+        Event=streams.Event,
+        stream=streams.stream,
+        current_stream=streams.current_stream,
+        default_stream=streams.default_stream,
+        synchronize=streams.synchronize,
+        **_types("NPUGraph", "ExternalEvent"),
+        **_unmocked("graph", "graph_pool_handle", "set_stream"),
+        **_unmocked("memory_stats", "memory_reserved", "reset_peak_memory_stats"),
+    )
+
+
+def _provide_others():
+    provide("acl")
+    provide("acl.rt", **_unmocked("memcpy"))
+    provide("fla_npu")
+    provide("fla_npu.ops")
+    provide(
+        "fla_npu.ops.ascendc",
+        **_unmocked("causal_conv1d_fn", "causal_conv1d_update", "recurrent_gated_delta_rule"),
+        **_unmocked("chunk_kda_fwd", "recurrent_kda"),
+    )
+    provide("torchair")
+    provide("torchair.core")
+    provide("torchair.core._concrete_graph", **_unmocked("_is_symlist"))
+    provide("torchair.fx_summary")
+    provide(
+        "torchair.npu_fx_compiler", **_unmocked("_unpack_meta_list"), **_types("_NpuGraphConverter")
+    )
+    importlib.import_module("torchair.fx_summary")
