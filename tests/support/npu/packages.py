@@ -57,7 +57,7 @@ def _provide_torch_npu(chip):
 
 
 def _provide_runtime(chip):
-    """`torch.npu`. As in the real one, asking the chip anything initialises it."""
+    """`torch.npu`. As in the real one, most questions to the chip initialise it."""
     state = SimpleNamespace(initialised=False)
     properties = SimpleNamespace(
         name=chip.name,
@@ -73,6 +73,10 @@ def _provide_runtime(chip):
 
         return ask
 
+    def get_device_name(device_name=None):
+        state.initialised |= device_name is None  # it then asks for the current device
+        return chip.name
+
     provide(
         "torch_npu.npu",
         is_available=lambda: True,
@@ -81,7 +85,7 @@ def _provide_runtime(chip):
         set_device=from_chip(None),
         current_device=from_chip(0),
         get_soc_version=from_chip(chip.soc_version),
-        get_device_name=from_chip(chip.name),
+        get_device_name=get_device_name,
         get_device_properties=from_chip(properties),
         mem_get_info=from_chip((chip.memory, chip.memory)),
         device=lambda device: nullcontext(),
