@@ -1,7 +1,7 @@
 """Puts torch code, or nothing, where vLLM's CPU worker expects a device or a compiled operator."""
 
 import contextlib
-import importlib
+import sys
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from ascend_patches_testbed import attention
 def install() -> None:
     _supply_compiled_operators()
     _supply_streams()
-    _keep_triton_kernels()
+    _keep_v1_runner_like_a_gpus()
     _sort_for_top_k()
 
 
@@ -37,11 +37,14 @@ def _supply_streams() -> None:
     torch.cuda.stream = contextlib.nullcontext
 
 
-def _keep_triton_kernels() -> None:
-    """Some V1 CPU runners swap the rejection sampler's kernels for C++ that this wheel lacks."""
-    with contextlib.suppress(ModuleNotFoundError):  # releases with no V1 runner
-        runner = importlib.import_module("vllm.v1.worker.cpu_model_runner")
-        runner.CPUModelRunner._postprocess_triton = _nothing
+def _keep_v1_runner_like_a_gpus() -> None:
+    runner = sys.modules.get("vllm.v1.worker.cpu_model_runner")
+    if runner is None:  # the worker imports it in every release that has one
+        return
+    # This would swap the rejection sampler's Triton kernels for C++ that the CUDA wheel lacks.
+    runner.CPUModelRunner._postprocess_triton = _nothing
+    # This would hand out dummy streams that, unlike the worker's own, cannot be waited on.
+    vars(runner)["_torch_cuda_wrapper"] = contextlib.nullcontext
 
 
 def _sort_for_top_k() -> None:
