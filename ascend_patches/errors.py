@@ -1,0 +1,29 @@
+"""The package's exceptions, and help for wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PatchError(RuntimeError):
+    """Bad input, or a patch that cannot apply. The message gives the cause and the cure."""
+
+
+class KernelError(PatchError):
+    """A kernel did not start, and so changed nothing."""
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """Name the known word that is nearest to a mistyped one."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {by_lower[nearest[0]]}?"
+    return f"Use one of: {', '.join(by_lower.values())}."
+
+
+def summarise(error: BaseException) -> str:
+    """Fit someone else's exception on one line. Compilers put the cause last."""
+    text = " ".join(str(error).split())
+    if len(text) > 400:
+        text = f"{text[:100]} ... {text[-300:]}"
+    return f"{type(error).__name__}: {text}"

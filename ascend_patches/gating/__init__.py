@@ -1,0 +1,1 @@
+"""Pure functions from facts and settings to a decision with its reason."""

@@ -1,0 +1,1 @@
+"""Triton kernels and their launch plans. Imported only where Triton may run."""

@@ -1,0 +1,1 @@
+"""Import hooks, rebinding, undo, and the record of what happened."""

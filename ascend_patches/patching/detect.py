@@ -1,0 +1,96 @@
+"""Finds the facts about this machine without initialising its device, since vLLM may fork."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from types import ModuleType
+
+from packaging.version import Version
+
+from ascend_patches.errors import summarise
+from ascend_patches.gating.facts import Facts, base_release
+from ascend_patches.kernels.libdevice import cann_libdevice
+from ascend_patches.profiles import UNKNOWN_ASCEND, Profile, profile_of_chip
+
+
+def detect(environ: Mapping[str, str], chosen: Profile | None) -> Facts:
+    problems = []
+    chip, cann = "", None
+    try:
+        if is_importable("torch_npu"):
+            chip, cann = _ask_torch_npu(importlib.import_module("torch_npu"))
+        elif chosen is None and is_importable("vllm_ascend"):
+            problems.append(
+                "vllm-ascend is installed but torch_npu is not, so nothing is patched. "
+                "Install the torch-npu release that matches your torch."
+            )
+    except Exception as error:
+        if chosen is None:
+            problems.append(
+                f"torch_npu does not work ({summarise(error)}), so nothing is patched. Source "
+                "CANN's set_env.sh, and install the torch-npu release that matches your torch."
+            )
+    profile = chosen or (profile_of_chip(chip) if chip else None)
+    if profile and "triton" in profile.capabilities:
+        try:
+            importlib.import_module("triton.language")
+            if cann_libdevice():
+                profile = replace(profile, capabilities=profile.capabilities | {"cann_libdevice"})
+        except Exception as error:
+            profile = replace(profile, capabilities=profile.capabilities - {"triton", "grid_limit"})
+            problems.append(
+                f"Triton does not import ({summarise(error)}), so the patches use torch and those "
+                "that need Triton are skipped. Install the triton-ascend that vllm-ascend pins."
+            )
+    vllm = environ.get("VLLM_VERSION", "").strip()
+    origin = "VLLM_VERSION" if vllm else "vLLM's version"
+    vllm = vllm or installed_version("vllm")
+    vllm_ascend = installed_version("vllm_ascend")
+    return Facts(
+        vllm=base_release(vllm, origin) if vllm else None,
+        vllm_ascend=base_release(vllm_ascend, "vllm-ascend's version") if vllm_ascend else None,
+        profile=profile,
+        cann=cann,
+        chip=chip,
+        detected=bool(chip) and chosen is None,
+        problems=tuple(problems),
+    )
+
+
+def installed_version(package: str) -> str:
+    """Prefer what is loaded: a source tree on the path has no metadata, or stale metadata."""
+    loaded = getattr(sys.modules.get(package), "__version__", None)
+    if isinstance(loaded, str):
+        return loaded
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def is_importable(package: str) -> bool:
+    if package in sys.modules:
+        return sys.modules[package] is not None
+    return importlib.util.find_spec(package) is not None
+
+
+def _ask_torch_npu(torch_npu: ModuleType) -> tuple[str, Version | None]:
+    if not torch_npu.npu.is_available():
+        return "", None
+    # With no index this call would initialise the device, as get_soc_version always does.
+    chip = torch_npu.npu.get_device_name(0).strip() or _chip_of_vllm_ascend_build()
+    get_cann_version = getattr(torch_npu.npu.utils, "get_cann_version", lambda: "")
+    # CANN writes 8.3.RC1 and 8.5.0.alpha001; an old one answers with nothing.
+    release = re.match(r"\d+(\.\d+)+", get_cann_version() or "")
+    return chip, Version(release[0]) if release else None
+
+
+def _chip_of_vllm_ascend_build() -> str:
+    if not is_importable("vllm_ascend"):
+        return UNKNOWN_ASCEND.name
+    build = importlib.import_module("vllm_ascend._build_info")
+    return str(getattr(build, "__device_type__", UNKNOWN_ASCEND.name))

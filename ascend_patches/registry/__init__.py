@@ -1,0 +1,1 @@
+"""Reads and checks registry files into frozen records."""

@@ -1,0 +1,1 @@
+ascend_patches/patch_registry.yaml
