@@ -1,0 +1,1 @@
+"""One file a patch: vLLM's names in, a call of `ops` out."""

@@ -1,0 +1,66 @@
+"""The V2 sampler's PenaltiesState."""
+
+from typing import Any
+
+import torch
+
+from ascend_patches.ops.slot_penalties import SlotPenalties
+from ascend_patches.ops.slots import SlotStep
+from ascend_patches.patches.v2_common import rehearsals
+
+
+def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    for logits, step in rehearsals(self.req_states):
+        _admit(self, [0])
+        _ours(self).apply(logits, step, 1)
+
+
+def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) -> Any:
+    self._ascend_strengths_changed = True
+    return original(self, req_idx, sampling_params)
+
+
+def apply_staged_writes(original: Any, self: Any) -> None:
+    if vars(self).pop("_ascend_strengths_changed", False) or self._new_penalties_reqs:
+        _admit(self, self._new_penalties_reqs)
+        # With no new request left, the original skips its bincount.
+        self._new_penalties_reqs.clear()
+    original(self)
+
+
+def apply_penalties(
+    original: Any,
+    self: Any,
+    logits: torch.Tensor,
+    expanded_idx_mapping: torch.Tensor,
+    idx_mapping_np: Any,
+    input_ids: torch.Tensor,
+    expanded_local_pos: torch.Tensor,
+    num_speculative_tokens: int = 0,
+) -> None:
+    if b"\1" in self.use_penalty.take(idx_mapping_np).tobytes():  # `any` costs a third of a launch
+        history = (self.req_states.all_token_ids.gpu, self.req_states.total_len.gpu)
+        step = SlotStep(expanded_idx_mapping, input_ids, expanded_local_pos, *history)
+        _ours(self).apply(logits, step, len(idx_mapping_np))
+
+
+def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
+    rows = (ctx.expanded_idx_mapping, ctx.idx_mapping_np, ctx.input_ids, ctx.expanded_local_pos)
+    apply_penalties(original, self, logits, *rows)
+    return logits
+
+
+def _ours(state: Any) -> SlotPenalties:
+    if "_ascend_penalties" not in vars(state):
+        state._ascend_penalties = SlotPenalties(state.prompt_bin_mask, state.output_bin_counts)
+        # The state may be older than the patch.
+        _admit(state, sorted(set(state.use_penalty.nonzero()[0]) - set(state._new_penalties_reqs)))
+    return state._ascend_penalties
+
+
+def _admit(state: Any, slots: list[int]) -> None:
+    ours, requests = _ours(state), state.req_states
+    strengths = (state.repetition_penalty, state.frequency_penalty, state.presence_penalty)
+    ours.set_strengths(*(strength.np for strength in strengths))
+    ours.admit(slots, requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu)
