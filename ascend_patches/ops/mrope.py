@@ -1,0 +1,115 @@
+"""Multimodal rotary embedding. It keeps nothing between calls."""
+
+import torch
+
+from ascend_patches import runtime
+from ascend_patches.errors import PatchError
+from ascend_patches.ops import backend
+
+OPERATION = "mrope"
+_Pair = tuple[torch.Tensor, torch.Tensor]
+
+
+def rotate(
+    positions: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    cache: torch.Tensor,
+    head: int,
+    sections: list[int],
+    interleaved: bool,
+    neox: bool,
+    in_place: bool = False,
+) -> _Pair:
+    """`positions` is `[3, tokens]`, or `[tokens]` for text. `cache` rows are cos, then sin."""
+    arguments = (positions, q, k, cache, head, sections, interleaved, neox)
+    if not torch.compiler.is_compiling():
+        # An eager call is spared the dispatcher's cost.
+        return _rotate(*arguments, in_place)
+    q_out, k_out = _opaque(*arguments)
+    return (q.copy_(q_out), k.copy_(k_out)) if in_place else (q_out, k_out)
+
+
+@torch.library.custom_op("ascend_patches::mrope", mutates_args=())
+def _opaque(
+    positions: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    cache: torch.Tensor,
+    head: int,
+    sections: list[int],
+    interleaved: bool,
+    neox: bool,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A compiled graph holds only this call, so it bakes in no back end and no batch size."""
+    return _rotate(positions, q, k, cache, head, sections, interleaved, neox, False)
+
+
+@_opaque.register_fake
+def _outputs(positions: torch.Tensor, q: torch.Tensor, k: torch.Tensor, *_: object) -> _Pair:
+    return q.new_empty(q.shape), k.new_empty(k.shape)
+
+
+def _rotate(
+    positions: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    cache: torch.Tensor,
+    head: int,
+    sections: list[int],
+    interleaved: bool,
+    neox: bool,
+    in_place: bool,
+) -> _Pair:
+    # Counted here because the patch's own frame is traced away.
+    runtime.count_call(OPERATION)
+    tokens = positions.shape[-1]
+    if positions.shape[:-1] not in ((), (3,)) or not q.shape[0] == k.shape[0] == tokens:
+        raise PatchError(
+            f"mRoPE got positions {tuple(positions.shape)}, q {tuple(q.shape)} and k "
+            f"{tuple(k.shape)}, which do not agree. Set ASCEND_PATCH_MROPE=0 for this model."
+        )
+    in_rows = q[:1].is_contiguous() and k[:1].is_contiguous()
+    q_out, k_out = (q, k) if in_place and in_rows else _outputs(positions, q, k)
+    if tokens:
+        sources = (q, k) if in_rows else (q.contiguous(), k.contiguous())
+        flat = [tensor.flatten(1) for tensor in (sources[0], q_out, sources[1], k_out)]
+        backend.run(
+            OPERATION, _with_triton, _with_torch,
+            positions.expand(3, tokens), cache.contiguous(), *flat,
+            head, sections, interleaved, neox,
+        )  # fmt: skip
+    return (q.copy_(q_out), k.copy_(k_out)) if in_place and not in_rows else (q_out, k_out)
+
+
+def _with_triton(*arguments: object) -> None:
+    backend.kernels("mrope").apply(*arguments)
+
+
+def _with_torch(
+    positions: torch.Tensor,
+    cache: torch.Tensor,
+    q: torch.Tensor,
+    q_out: torch.Tensor,
+    k: torch.Tensor,
+    k_out: torch.Tensor,
+    head: int,
+    sections: list[int],
+    interleaved: bool,
+    neox: bool,
+) -> None:
+    half = cache.shape[1] // 2
+    lanes = torch.arange(half, device=q.device)
+    if interleaved:
+        by_height, by_width = ((lanes % 3 == n) & (lanes < 3 * sections[n]) for n in (1, 2))
+    else:
+        by_height, by_width = lanes >= sections[0], lanes >= half - sections[2]
+    time, height, width = cache[positions.clamp(0, len(cache) - 1)].unflatten(2, (2, half)).float()
+    cos, sin = torch.where(by_width, width, torch.where(by_height, height, time)).split(1, 1)
+    first = slice(0, half) if neox else slice(0, 2 * half, 2)
+    second = slice(half, 2 * half) if neox else slice(1, 2 * half, 2)
+    for source, target in ((q, q_out), (k, k_out)):
+        heads, out = source.unflatten(1, (-1, head)), target.unflatten(1, (-1, head))
+        x, y = heads[..., first].float(), heads[..., second].float()
+        out[..., first], out[..., second] = x * cos - y * sin, y * cos + x * sin
+        out[..., 2 * half :] = heads[..., 2 * half :]

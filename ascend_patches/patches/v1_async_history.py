@@ -1,0 +1,51 @@
+"""Fills in async scheduling's placeholders in vllm-ascend's V1 runner."""
+
+from typing import Any
+
+
+def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
+    output = original(self, grammar_output)
+    # Only an async output has the copy that is on its way to the host.
+    if hasattr(output, "async_copy_ready_event"):
+        copy = (output.sampled_token_ids_cpu, output.async_copy_ready_event)
+        self.input_batch.set_async_sampled_token_ids(*copy)
+    return output
+
+
+def fill_outputs(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
+    self.input_batch.update_async_output_token_ids()
+    return original(self, logits, spec_decode_metadata)
+
+
+def fill_drafts(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
+    sampling = self.input_batch.sampling_metadata
+    # vLLM leaves the outputs out when no request needs its history.
+    if spec_decode_metadata is not None and sampling.output_token_ids:
+        copied = _drafts_copied_last_step(self)
+        start, on_device = 0, None
+        for req_id, drafts, count in zip(
+            self.input_batch.req_ids,
+            sampling.spec_token_ids or (),
+            spec_decode_metadata.num_draft_tokens,
+            strict=False,
+        ):
+            if count and -1 in drafts:
+                real = copied.get(req_id, ())
+                if len(real) < count:
+                    # Always right, but it waits for the forward pass.
+                    on_device = on_device or spec_decode_metadata.draft_token_ids.tolist()
+                    real = on_device[start : start + count]
+                drafts[:] = real[:count]
+            start += count
+    self._ascend_spent_draft_ids = getattr(self, "_draft_token_req_ids", None)
+    return original(self, logits, spec_decode_metadata)
+
+
+def _drafts_copied_last_step(runner: Any) -> dict[str, list[int]]:
+    # The runner makes a new list for each copy, and never clears a stale one.
+    req_ids = getattr(runner, "_draft_token_req_ids", None)
+    spent = getattr(runner, "_ascend_spent_draft_ids", None)
+    if not runner.use_async_scheduling or req_ids is None or req_ids is spent:
+        return {}
+    drafts, _ = runner._get_draft_token_ids_cpu()
+    return dict(zip(req_ids, drafts, strict=False))
