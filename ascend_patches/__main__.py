@@ -1,0 +1,5 @@
+import sys
+
+from ascend_patches.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `ascend-patches` command: one file a subcommand."""

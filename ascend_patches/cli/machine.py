@@ -1,0 +1,93 @@
+"""The patches' states on this machine, or on one that the command line describes."""
+
+import argparse
+import importlib
+import os
+import platform
+from dataclasses import replace
+
+from ascend_patches import __version__
+from ascend_patches.errors import PatchError, suggest, summarise
+from ascend_patches.gating.decision import decide_all, targets_of
+from ascend_patches.gating.facts import Facts, base_release
+from ascend_patches.gating.settings import profile_named
+from ascend_patches.patching import process
+from ascend_patches.patching.detect import installed_version
+from ascend_patches.patching.manager import PatchStatus
+from ascend_patches.registry.records import Patch
+
+
+def patch_named(name: str) -> Patch:
+    patches = {patch.id: patch for patch in process.manager().patches}
+    if name.lower() not in patches:
+        raise PatchError(f"there is no patch {name!r}. {suggest(name, patches)}")
+    return patches[name.lower()]
+
+
+def states(args: argparse.Namespace) -> tuple[Facts, list[PatchStatus]]:
+    if not (args.vllm or args.device or args.vllm_ascend or args.cann):
+        return here()
+    manager = process.manager()
+    profile = profile_named(args.device, "--device") if args.device else manager.settings.device
+    vllm = args.vllm or os.environ.get("VLLM_VERSION") or installed_version("vllm")
+    if not (profile and vllm):
+        raise PatchError("to answer for another machine, give --vllm VERSION --device PROFILE.")
+    facts = Facts(
+        vllm=base_release(vllm, "--vllm"),
+        profile=profile,
+        vllm_ascend=base_release(args.vllm_ascend, "--vllm-ascend") if args.vllm_ascend else None,
+        cann=base_release(args.cann, "--cann") if args.cann else None,
+    )
+    decisions = decide_all(manager.patches, facts, manager.settings)
+    return facts, [PatchStatus(name, d.state, d.reason) for name, d in decisions.items()]
+
+
+def here() -> tuple[Facts, list[PatchStatus]]:
+    """Load each pending patch's modules, so that its signatures are really checked."""
+    manager = process.manager()
+    pending = {record.id for record in manager.status() if record.state == "pending"}
+    if manager.error:
+        raise manager.error
+    assert manager.facts is not None
+    unloadable = {}
+    for patch in manager.patches:
+        for target in targets_of(patch, manager.facts) if patch.id in pending else ():
+            try:
+                importlib.import_module(target.symbol.module)
+            except PatchError:
+                raise
+            except Exception as error:
+                unloadable[patch.id] = f"{target.symbol.module} does not load ({summarise(error)})"
+    return manager.facts, [
+        replace(record, reason=unloadable.get(record.id, record.reason))
+        if record.state == "pending"
+        else record
+        for record in manager.status()
+    ]
+
+
+def describe(facts: Facts) -> dict[str, str | None]:
+    known = {
+        "vllm": facts.vllm,
+        "vllm_ascend": facts.vllm_ascend,
+        "profile": facts.profile and facts.profile.name,
+        "chip": facts.chip,
+        "cann": facts.cann,
+    }
+    return {name: str(value) if value else None for name, value in known.items()}
+
+
+def for_bug_report(facts: Facts, device: str) -> dict[str, str | None]:
+    packages = ("vllm", "vllm_ascend", "torch", "torch_npu", "triton", "triton_ascend")
+    return {
+        **describe(facts),
+        **{package: installed_version(package) or None for package in packages},
+        "ascend_patches": __version__,
+        "device": device,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+    }
+
+
+def headline(facts: dict[str, str | None]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in facts.items() if value)

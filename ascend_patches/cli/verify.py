@@ -1,0 +1,76 @@
+"""`ascend-patches verify`."""
+
+import argparse
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from ascend_patches import runtime
+from ascend_patches.cli import machine
+from ascend_patches.cli.report import Report, table
+from ascend_patches.cli.selection import select
+from ascend_patches.errors import summarise
+from ascend_patches.patching import process
+
+if TYPE_CHECKING:
+    from ascend_patches.checks.base import Case
+
+
+@dataclass(frozen=True)
+class Result:
+    patch: str
+    case: str | None
+    result: str  # pass, mismatch, error or skipped
+    backend: str | None = None
+    detail: str = ""
+
+
+def run(args: argparse.Namespace) -> Report:
+    selection = select(args.ids)
+    cases = [
+        (name, case)
+        for name, check in selection.checks.items()
+        for case in check.cases(selection.device)
+    ]
+    results = []
+    with tqdm(cases, unit="case", leave=False) as progress:
+        for name, case in progress:
+            progress.set_description(name)
+            results.append(_run_case(name, case))
+    for name in selection.checks:
+        if not runtime.calls[name]:
+            results.append(Result(name, None, "error", None, "no case reached the patch"))
+    for record in selection.left_out:
+        outcome = "error" if record.state in ("failed", "pending") else "skipped"
+        results.append(Result(record.id, None, outcome, None, record.reason))
+    passed = sum(result.result == "pass" for result in results)
+    failed = sum(result.result in ("mismatch", "error") for result in results)
+    rows = [(r.patch, r.case, r.backend, r.result, r.detail) for r in results]
+    text = table(("PATCH", "CASE", "BACK END", "RESULT", "DETAIL"), rows)
+    ok = bool(passed) and not failed
+    return Report(
+        {
+            "ok": ok,
+            "environment": selection.environment,
+            "results": list(map(asdict, results)),
+            "patches": list(map(asdict, process.manager().status())),
+        },
+        f"{selection.caption}\n\n{text}\n\n{passed} passed, {failed} failed",
+        ok,
+    )
+
+
+def _run_case(name: str, case: "Case") -> Result:
+    operation = machine.patch_named(name).operation
+    outcome, detail = "pass", ""
+    try:
+        case.run()
+    except AssertionError as error:
+        outcome, detail = "mismatch", " ".join(str(error).split())
+    except Exception as error:
+        outcome, detail = "error", summarise(error)
+    if outcome == "pass" and operation in runtime.demoted:
+        detail = f"right, but not in Triton: {runtime.demoted[operation]}"
+    backend = runtime.backend_of(operation) if operation else "torch"
+    return Result(name, case.name, outcome, backend, detail)
