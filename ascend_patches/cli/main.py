@@ -65,5 +65,14 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     drift = add("drift", "Say whether another release has changed what the patches rely on.")
-    drift.add_argument("source", metavar="VERSION|WHEEL|DIR")
+    drift.add_argument(
+        "source",
+        metavar="VERSION|WHEEL|DIR",
+        help="a vLLM version, vllm-ascend==VERSION, or a wheel, sdist or folder of either",
+    )
+    drift.add_argument(
+        "--against",
+        metavar="VERSION|WHEEL|DIR",
+        help="compare with this, and show both sides (default: the nearest pinned release)",
+    )
     return parser

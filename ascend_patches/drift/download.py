@@ -1,0 +1,90 @@
+"""Fetches a release through pip, so that the user's index settings hold. Nothing is built."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import sys
+import urllib.request
+from http.client import HTTPException
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from ascend_patches.drift.package import TITLES
+from ascend_patches.errors import PatchError, summarise
+
+# The Python source is the same in every wheel of a release, so ask for what upstream builds.
+_SYSTEMS = ("linux", "manylinux2014", *(f"manylinux_2_{glibc}" for glibc in range(17, 45)))
+_ANY_WHEEL = (
+    *("--only-binary=:all:", "--python-version=3.11", "--ignore-requires-python"),
+    *(f"--platform={system}_{cpu}" for cpu in ("x86_64", "aarch64") for system in _SYSTEMS),
+)
+_BY_HAND = "download its wheel or sdist on another machine, and give drift that file"
+
+
+def release_named(text: str) -> tuple[str, Version]:
+    name, _, version = text.rpartition("==")
+    name = name.strip().lower().replace("-", "_") or "vllm"
+    try:
+        if name in TITLES:
+            return name, Version(version)
+    except InvalidVersion:
+        pass
+    raise PatchError(
+        f"{text!r} is neither a file, a folder nor a release. Give a vLLM version such as "
+        "0.26.0, vllm-ascend==0.23.0, or the path of a wheel, an sdist or a folder."
+    )
+
+
+def download(name: str, version: Version, folder: Path) -> Path:
+    # A label such as +empty marks a private build, which no public index serves.
+    wanted = f"{name.replace('_', '-')}=={version.public}"
+    if importlib.util.find_spec("pip") is None:
+        raise PatchError(
+            f"fetching {wanted} needs pip, which this Python lacks. Run `{sys.executable} -m "
+            f"ensurepip`, or {_BY_HAND}."
+        )
+    print(f"Fetching {wanted} with pip...", file=sys.stderr)
+    log = folder / "pip.log"
+    options = ("--no-deps", "--retries=1", f"--dest={folder}", f"--log={log}", *_ANY_WHEEL)
+    pip = subprocess.run(
+        [sys.executable, "-m", "pip", "download", *options, wanted],
+        stdout=sys.__stderr__ if sys.stderr.isatty() else subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    if pip.returncode == 0:
+        return next(folder.glob("*.whl"))
+    if log.exists() and (url := _sdist_link(log.read_text(errors="replace"), name, version)):
+        return _fetch(url, folder / "sdist.tar.gz")
+    errors = re.findall(r"^ERROR: (?!Ignored)(.*)", pip.stderr, re.MULTILINE)
+    raise PatchError(
+        f"pip cannot fetch {wanted}: {errors[0] if errors else pip.stderr.strip()[-300:]}. Check "
+        f"the version and `pip config list`. For a source build, give its folder; on a host "
+        f"with no index, {_BY_HAND}."
+    )
+
+
+def _sdist_link(log: str, name: str, version: Version) -> str | None:
+    """pip runs the setup.py of any sdist that it downloads, so we take only the link from it."""
+    link = rf"\b(?:https?|file)://\S*/{name.replace('_', '[-_]')}-(\d[\w.]*)\.tar\.gz"
+    for match in re.finditer(link, log):
+        try:
+            if Version(match[1]) == Version(version.public):
+                return match[0]
+        except InvalidVersion:
+            continue
+    return None
+
+
+def _fetch(url: str, path: Path) -> Path:
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
+            shutil.copyfileobj(response, file)
+    except (OSError, HTTPException) as error:
+        raise PatchError(
+            f"this release has only an sdist, and {url} cannot be fetched ({summarise(error)}). "
+            "Download it yourself, and give drift that file."
+        ) from None
+    return path

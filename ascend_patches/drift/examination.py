@@ -1,0 +1,58 @@
+"""Examines one build for every patch."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from packaging.version import Version
+
+from ascend_patches.drift import references, sources
+from ascend_patches.drift.baseline import Pin
+from ascend_patches.drift.findings import Finding, judge
+from ascend_patches.drift.package import Package
+from ascend_patches.drift.references import Reference, statements_of
+from ascend_patches.drift.usage import uses
+from ascend_patches.gating.facts import base_release
+from ascend_patches.registry import loader
+from ascend_patches.registry.records import Patch, Symbol
+
+
+class Examination:
+    def __init__(
+        self,
+        package: Package,
+        pins: Mapping[Version, Pin],
+        against: Package | None = None,
+        override: Version | None = None,
+    ) -> None:
+        self.package, self._pins, self._against = package, pins, against
+        version = override or package.version
+        self.note = f"VLLM_VERSION makes {package} count as {override}." if override else ""
+        # A clone without tags calls itself 0.1.dev1.
+        if version is None or (version.is_devrelease and version.release[:2] <= (0, 1)):
+            version = references.best_match(package, pins)
+            self.note = f"{package} is taken for {version}, the pinned release most like it."
+        self.release = base_release(str(version), str(package))
+        self._order = references.nearest_first(package, version, pins)
+
+    def findings(self, patch: Patch) -> list[Finding]:
+        return [
+            Finding(str(use.symbol), use.kind, "unused", use.unused)
+            if use.unused
+            else judge(self.package, use, self._reference(patch, use.symbol))
+            for use in uses(patch, self.package.name, self.release)
+        ]
+
+    def _reference(self, patch: Patch, symbol: Symbol) -> Reference | None:
+        if self._against:
+            return references.in_source(self._against, symbol, str(self._against))
+        if patch.source == loader.BUILT_IN:
+            return references.pinned(symbol, self._order, self._pins)
+        if self._installed and statements_of(self._installed, symbol):
+            return references.in_source(self._installed, symbol, f"installed {self._installed}")
+        return None
+
+    @cached_property
+    def _installed(self) -> Package | None:
+        found = sources.installed(self.package.name)
+        # Comparing a folder with itself would prove nothing.
+        return found if found and found.folder != self.package.folder else None

@@ -1,0 +1,71 @@
+"""What became of one symbol."""
+
+from dataclasses import dataclass, replace
+
+from ascend_patches.drift.definitions import Definition, find
+from ascend_patches.drift.difference import difference
+from ascend_patches.drift.moves import new_home
+from ascend_patches.drift.package import Package
+from ascend_patches.drift.references import Reference
+from ascend_patches.drift.usage import Use
+from ascend_patches.patching.sites import parameters_match
+
+ALARMS = ("gone", "moved", "changed")
+# The worst first. `present` exists and takes the right parameters, but had nothing to compare with.
+STATES = (*ALARMS, "present", "unchanged", "unused", "not examined")
+
+
+@dataclass(frozen=True)
+class Finding:
+    symbol: str
+    kind: str  # target or watch
+    state: str
+    detail: str = ""
+    compared_with: str | None = None
+    place: str | None = None
+    moved_to: str | None = None
+    signature_changed: bool = False
+    diff: tuple[str, ...] = ()
+
+
+def judge(package: Package, use: Use, reference: Reference | None) -> Finding:
+    label, before = (reference.label, reference.statements) if reference else (None, ())
+    gone = Finding(str(use.symbol), use.kind, "gone", compared_with=label)
+    named = find(package, use.symbol)
+    # A watch has no range of its own, so some of its patch's releases never had it.
+    if named is None and reference and not before and use.kind == "watch":
+        return replace(gone, state="unused", detail=f"{reference.label} lacks it too")
+    found = named or new_home(package, use.symbol, before)
+    if found is None:
+        lacking = "name" if package.file_of(use.symbol.module) else "module"
+        return replace(gone, detail=f"no such {lacking}, and nothing like it elsewhere")
+    diff = tuple(difference(before, found.statements)) if reference else ()
+    mismatch = _signature_problem(use, found)
+    if named is None or (reference and found.symbol != reference.home):
+        state, detail = "moved", f"now {found.symbol}" + (", and changed" if diff else "")
+    elif diff or mismatch:
+        state, detail = "changed", "" if before or not diff else "new in this release"
+    elif reference:
+        state, detail = "unchanged", ""
+    else:
+        checked = "existence and parameters" if use.signatures and found.params else "existence"
+        state, detail = "present", f"checked by {checked} alone"
+    return replace(
+        gone,
+        state=state,
+        detail="; ".join(filter(None, (detail, mismatch))),
+        place=found.place,
+        moved_to=str(found.symbol) if state == "moved" else None,
+        signature_changed=bool(mismatch),
+        diff=diff,
+    )
+
+
+def _signature_problem(use: Use, found: Definition) -> str:
+    for expected in use.signatures:
+        if found.params is not None and not parameters_match(expected, found.params):
+            return (
+                f"it takes ({', '.join(found.params)}), but the patch was written for "
+                f"({', '.join(expected)})"
+            )
+    return ""
