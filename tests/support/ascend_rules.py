@@ -20,7 +20,7 @@ held to them too. Ascend's own launch options (``multibuffer`` and the like) are
 import inspect
 import math
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 from triton.runtime import interpreter
@@ -69,7 +69,7 @@ def launch_rules(profile="910b", *, run=True, enforce=True):
         if enforce and launch.refusal:
             raise LaunchError(f"{launch.refusal} [{launch.kernel}, grid {launch.grid}]")
         if run(launch) if callable(run) else run:
-            with _language_patched_once():
+            with _language_patched_once(), _no_overflow_checks():
                 execute(executor, *args, **kwargs)
 
     with mock.patch.object(interpreter.GridExecutor, "__call__", checked):
@@ -107,3 +107,9 @@ def _language_patched_once():
 
     with mock.patch.object(interpreter, "_patch_lang", once):
         yield
+
+
+def _no_overflow_checks():
+    """The interpreter works them out for each integer operation, and then ignores them."""
+    builder = interpreter.interpreter_builder
+    return mock.patch.object(builder, "options", replace(builder.options, sanitize_overflow=False))

@@ -100,6 +100,10 @@ class _Batch:
     def _commit(self):
         self.req_states.apply_staged_writes()
         self.sampler.apply_staged_writes()
+        if self.drafts:
+            # Drafts follow a sampled token. Later releases discard those that follow a prefill.
+            self.req_states.prefill_len.np -= 1
+            self.req_states.prefill_len.copy_to_uva()
 
     def step(self, logits, draft_logits=None):
         """The sampler's own output. `draft_logits` is `[slots, drafts, vocab]`."""

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 
 from tests.support.ascend_rules import LaunchError, MemoryRuleError, launch_rules, memory_rules
+from tests.support.npu.philox import philox_32
 
 
 @triton.jit
@@ -139,3 +140,18 @@ def test_data_may_choose_the_value_or_mask_a_scatter(how):
     with memory_rules():
         _zero_negatives[(1,)](data, 3, how)
     assert data.tolist() == [1, 0, 3]
+
+
+@triton.jit
+def _draw(out, seed):
+    lanes = tl.arange(0, 8)
+    tl.store(out + lanes, tl.rand(tl.randint(seed, tl.program_id(0) + 5), lanes))
+
+
+def test_the_mocked_chip_draws_tritons_own_random_numbers(monkeypatch):
+    real, mocked = torch.zeros(2, 8)
+    _draw[(1,)](real, -(2**40))
+    monkeypatch.setattr(tl.random, "philox_impl", philox_32)
+    _draw[(1,)](mocked, -(2**40))
+    assert len(real.unique()) == 8
+    assert torch.equal(mocked, real)

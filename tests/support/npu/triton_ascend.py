@@ -8,16 +8,25 @@ import numpy as np
 import triton
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import (
+    GridExecutor,
+    InterpretedFunction,
+    InterpreterBuilder,
+    TensorHandle,
+)
+from triton.runtime.jit import JITFunction, KernelInterface
 
 from tests.support.npu.modules import provide, provide_version
+from tests.support.npu.philox import philox_32
 
 
 def install(chip):
     provide_version("triton-ascend", "3.2.1")
     _install_driver(chip)
+    _launch_as_on_the_chip()
     _allow_any_block_size()
     _type_comparisons()
+    tl.random.philox_impl = philox_32
     slices = {fn.__name__: fn for fn in (get_element, extract_slice, insert_slice)}
     vars(tl).update(slices)  # where the early builds keep them
     provide("triton.language.extra.cann")
@@ -46,6 +55,19 @@ def _install_driver(chip):
         get_benchmarker=lambda: triton.testing.do_bench,
     )
     triton.runtime.driver.set_active(driver)
+
+
+def _launch_as_on_the_chip():
+    """There every launch passes through `JITFunction.run`, which the interpreter bypasses."""
+
+    def run(self, *args, grid, warmup, **kwargs):
+        if not warmup:
+            GridExecutor(self.rewrite(), self.arg_names, grid)(*args, **kwargs)
+
+    JITFunction.run = run
+    InterpretedFunction.__getitem__ = KernelInterface.__getitem__
+    # The setter ignores Triton 3.5, which gives each kernel a `run` of its own.
+    InterpretedFunction.run = property(lambda self: JITFunction.run.__get__(self), lambda *_: None)
 
 
 def _allow_any_block_size():
