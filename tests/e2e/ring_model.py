@@ -78,5 +78,8 @@ def _save_tokenizer(folder):
     tokenizer = Tokenizer(models.WordLevel({words(i): i for i in range(VOCAB)}, unk_token="w0"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(folder / "tokenizer.json"))
-    config = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "chat_template": "{{ messages[0]['content'] }}",
+    }
     (folder / "tokenizer_config.json").write_text(json.dumps(config))

@@ -19,9 +19,9 @@ def complete(port, model, request):
         api_key="unused",
         http_client=openai.DefaultHttpxClient(trust_env=False),
     ) as client:
-        answer = client.completions.create(
+        answer = client.chat.completions.create(
             model=str(model),
-            prompt=request["prompt"],
+            messages=[{"role": "user", "content": request["prompt"]}],
             temperature=0,
             extra_body={**request["sampling"], "ignore_eos": True, "return_token_ids": True},
         )
