@@ -58,12 +58,23 @@ def download(name: str, version: Version, folder: Path) -> Path:
         return next(folder.glob("*.whl"))
     if log.exists() and (url := _sdist_link(log.read_text(errors="replace"), name, version)):
         return _fetch(url, folder / "sdist.tar.gz")
-    errors = re.findall(r"^ERROR: (?!Ignored)(.*)", pip.stderr, re.MULTILINE)
     raise PatchError(
-        f"pip cannot fetch {wanted}: {errors[0] if errors else pip.stderr.strip()[-300:]}. Check "
+        f"pip cannot fetch {wanted}: {_cause(pip.stderr, version)}. Check "
         f"the version and `pip config list`. For a source build, give its folder; on a host "
         f"with no index, {_BY_HAND}."
     )
+
+
+def _cause(stderr: str, version: Version) -> str:
+    """pip lists every release that it saw, so keep those that the user may have meant."""
+    listed = re.search(r"\(from versions: (.*)\)", stderr)
+    if listed is None:
+        return stderr.strip().rpartition("\n")[2].rstrip(".")
+    if listed[1] == "none":
+        return "no index answered with any release"
+    offered = listed[1].split(", ")
+    near = [text for text in offered if text.startswith(f"{version.major}.{version.minor}.")]
+    return f"the index has {', '.join(near or offered[-3:])}, but not this one"
 
 
 def _sdist_link(log: str, name: str, version: Version) -> str | None:

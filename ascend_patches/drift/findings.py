@@ -41,7 +41,7 @@ def judge(package: Package, use: Use, reference: Reference | None) -> Finding:
         return replace(gone, detail=f"no such {lacking}, and nothing like it elsewhere")
     diff = tuple(difference(before, found.statements)) if reference else ()
     mismatch = _signature_problem(use, found)
-    if named is None or (reference and found.symbol != reference.home):
+    if named is None or (reference and found.symbol != reference.home and not use.is_value):
         state, detail = "moved", f"now {found.symbol}" + (", and changed" if diff else "")
     elif diff or mismatch:
         state, detail = "changed", "" if before or not diff else "new in this release"

@@ -17,6 +17,8 @@ class Use:
     signatures: tuple[tuple[str, ...], ...] = ()
     # Why the registry does not use the symbol on this release, if it does not.
     unused: str = ""
+    # The patch rebinds the name, so it may as well be one that the module imports.
+    is_value: bool = False
 
 
 def symbols_of(patch: Patch) -> dict[Symbol, str]:
@@ -37,7 +39,8 @@ def uses(patch: Patch, package: str, release: Version) -> list[Use]:
         live = [target for target in targets if not _out_of_range(target.when, known)]
         unused = idle or (_out_of_range(targets[-1].when, known) if targets and not live else "")
         signatures = tuple(target.params for target in live if target.params is not None)
-        found.append(Use(symbol, kind, signatures, unused))
+        is_value = any(target.action == "value" for target in live)
+        found.append(Use(symbol, kind, signatures, unused, is_value))
     return found
 
 

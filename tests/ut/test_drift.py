@@ -1,7 +1,6 @@
 """`ascend-patches drift` on small made-up releases, pinned by the real script."""
 
 import functools
-import importlib.util
 import json
 import runpy
 import subprocess
@@ -318,9 +317,14 @@ def test_with_no_index_the_cure_is_a_file(refusal):
     assert "give drift that file" in refusal("0.99.0")
 
 
+def test_a_release_that_the_index_lacks_names_its_neighbours(refusal, tmp_path):
+    for version in ("0.25.0", "0.26.0rc1"):
+        (tmp_path / f"index/vllm_ascend-{version}-py3-none-any.whl").touch()
+    assert "the index has 0.26.0rc1, but" in refusal("vllm-ascend==0.26")
+
+
 def test_with_no_pip_the_cure_is_ensurepip(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "pip", None)
-    assert importlib.util.find_spec("pip") is None
     assert "ensurepip" in refusal("0.20.0")
 
 
@@ -369,6 +373,13 @@ def test_pinning_keeps_earlier_releases_and_no_source_text(pin, drift, build, tm
     assert pin(wheel(folder, tmp_path / "vllm.whl")) == 0
     assert drift(folder)[0] == drift(tmp_path / "held/vllm-0.20.0")[0] == 0
     assert "logits" not in (tmp_path / "pins.json").read_text()
+
+
+def test_a_value_that_is_an_imported_function_is_pinned_by_its_code(pin, drift, build):
+    folder = build("0.21.0", flags="def HAS_TRITON(): return 1")
+    assert pin(folder) == drift(folder)[0] == 0
+    (folder / "vllm/flags.py").write_text("def HAS_TRITON(): return 2")
+    assert drift(folder)[1]["vllm.sampler:HAS_TRITON"]["state"] == "changed"
 
 
 def test_pinning_says_where_the_registry_is_wrong(pin, build, capsys):
