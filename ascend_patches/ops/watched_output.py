@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 if TYPE_CHECKING:
     from ascend_patches.ops.token_pages import Tally
 
+_set_item: Callable[..., None] = list.__setitem__
+
 
 def _editing_anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
     def edit(self: "WatchedOutput", *args: Any, **kwargs: Any) -> Any:
@@ -40,8 +42,10 @@ class WatchedOutput(list[int]):
         return touched.start if touched.step > 0 else 0
 
     def __setitem__(self, key: SupportsIndex | slice, value: Any) -> None:
-        self.unread_from(self._first_touched(key))
-        super().__setitem__(key, value)
+        # Async scheduling comes here for every request at every step, to fill in an unread tail.
+        if not (type(key) is slice and key.step is None and (key.start or 0) >= self.read):
+            self.unread_from(self._first_touched(key))
+        _set_item(self, key, value)
 
     def __delitem__(self, key: SupportsIndex | slice) -> None:
         self.unread_from(self._first_touched(key))

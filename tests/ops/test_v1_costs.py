@@ -1,0 +1,64 @@
+"""A V1 step's work follows its new tokens. These count the work; benchmarks time it."""
+
+import gc
+import pickle
+
+import pytest
+import torch
+
+from ascend_patches.checks.reference import Request
+from ascend_patches.ops import paged_penalties
+from ascend_patches.ops.host_rows import HostRows
+from ascend_patches.ops.token_pages import TokenPages
+from ascend_patches.ops.watched_output import WatchedOutput
+from tests.cases import process
+from tests.ops.conftest import DEVICE
+from tests.ops.drivers import Lists, ListWords
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_filled_in_placeholder_counts_without_a_recount(watched, mocker):
+    driver = Lists([Request([0], [2, -1], presence=1.0)], 4, watched)
+    assert process(driver, [0] * 4)[0, 0].tolist() == [0, 0, -1, 0]
+    recount = mocker.spy(TokenPages, "_admit")
+    driver.outputs[0][-1] = 3
+    driver.outputs[0].append(-1)
+    assert process(driver, [0] * 4)[0, 0].tolist() == [0, 0, -1, -1]
+    recount.assert_not_called()
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_step_uploads_as_much_after_a_long_history_as_after_a_short_one(watched, mocker):
+    upload, sizes = mocker.spy(paged_penalties, "upload"), []
+    for repeats in (1, 5000):
+        requests = [Request([0, 1] * n, [2, 3] * repeats, presence=1.0) for n in (1, repeats)]
+        driver = Lists(requests, 8, watched)
+        process(driver, [0] * 8)
+        driver.advance([[4], [2]])
+        process(driver, [0] * 8)
+        sizes.append(upload.spy_return.numel())
+    assert sizes[0] == sizes[1] < 30
+
+
+def test_a_finished_requests_pages_are_used_again():
+    pool = TokenPages(DEVICE, 0, 10_000, 128)
+    for _ in range(20):
+        pool.catch_up([WatchedOutput([], range(5000), True)], None)
+        gc.collect(0)
+    assert len(pool.free) == 64
+
+
+def test_bad_words_are_one_write_a_step():
+    driver = ListWords([Request([0], [1], [2], bad_words=[[3], [1, 4]]) for _ in range(9)], 8)
+    logits = torch.zeros(18, 8, device=DEVICE)
+    driver.process(logits)
+    assert (logits.isinf().sum(), logits._version) == (27, 1)
+
+
+def test_to_other_code_our_lists_are_plain_lists():
+    output = WatchedOutput([1, 2], [0], True)
+    assert type(pickle.loads(pickle.dumps(output))) is list
+    assert list(HostRows([output, [3]], [[7, 8], []])) == [[1, 2, 7, 8], [3]]
+    assert HostRows([output, [3]], [[7, 8], []], [2, 0]) == [[1, 2], [1, 2, 7]]
