@@ -1,0 +1,14 @@
+"""Keeps vLLM's top-k and top-p off a Triton kernel that Ascend cannot compile."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from ascend_patches.ops.top_k_top_p import keep_top
+
+
+def apply_top_k_top_p(
+    original: Callable[..., Tensor], logits: Tensor, k: Tensor | None, p: Tensor | None
+) -> Tensor:
+    # At every batch size, so that a request's tokens do not depend on its company.
+    return keep_top(logits, k, p)
