@@ -86,5 +86,4 @@ def apply(drafts: Drafts, target: Scores, draft: Scores | None, out: Verdict) ->
         target.logits, target.logits.stride(0), target.maxima, target.sums, target.argmax,
         other.logits, other.logits.stride(0), other.logits.stride(1), other.maxima, other.sums,
         *drafts, requests, blocks, 1 << (blocks - 1).bit_length(), draft is not None,
-        warps=1,
     )  # fmt: skip
