@@ -147,7 +147,7 @@ patches:
     upstream: https://github.com/vllm-project/vllm-ascend/issues/15161
     remove_when: No release with the V1 runner is in use.
     vllm: "<0.34"
-    operation: paged_penalties
+    operation: host_penalties
     check: ascend_patches.checks.v1_penalties:CHECK
     skip:
       - &v1_is_gone
@@ -200,7 +200,7 @@ patches:
     remove_when: No release with the V1 runner is in use.
     notes: On a 310P, v1_no_triton keeps the rest of the step off Triton.
     vllm: "<0.34"
-    operation: paged_penalties
+    operation: host_penalties
     check: ascend_patches.checks.v1_penalties:REJECTION_CHECK
     skip: [*v1_is_gone]
     watches: [vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors]
@@ -371,3 +371,226 @@ patches:
         params: []
         wrap: ascend_patches.patches.mrope:compile_factors
         role: upkeep
+
+  - id: launch_grid
+    symptom: >-
+      A large batch dies at launch with `grid should be less than 65536` or `value N for parameter
+      coreDim is invalid`: on the V2 runner, from 440 rows of a 151,936 vocabulary in
+      `_gumbel_sample_kernel` or `_resample_kernel`. An empty launch dies with `value 0 for
+      parameter coreDim is invalid`.
+    why: >-
+      Ascend starts 1 to 65,535 programs a launch, and many kernels ask for one a block of each
+      row. The patch skips an empty launch, and runs a larger one in parts, through a copy of the
+      kernel that is told where each part begins.
+    upstream: https://github.com/triton-lang/triton-ascend/issues/984
+    remove_when: triton-ascend takes any grid, without TRITON_ALL_BLOCKS_PARALLEL.
+    notes: >-
+      It covers every Triton kernel of the process, and its calls count only the launches that it
+      mended. The copy compiles at the first launch that needs it. A launch is left for the chip to
+      refuse if a device function asks for `program_id`, or if a tensor has 2^31 elements (14,135
+      rows of a 151,936 vocabulary), where a kernel's 32-bit offsets would wrap.
+    needs: [grid_limit]
+    check: ascend_patches.checks.launch_grid:CHECK
+    targets:
+      - target: triton.runtime.jit:JITFunction.run
+        params: [self, "*args", grid, warmup, "**kwargs"]
+        wrap: ascend_patches.patches.launch_grid:run
+        role: traced
+
+  - id: v1_noise_stream
+    symptom: >-
+      On the V1 runner, output is now and then garbled at a temperature above 0, under load, with
+      no error. Greedy requests are never affected.
+    why: >-
+      `random_sample` makes its noise on a side stream and frees it while the main stream has yet
+      to read it, so the next draw can overwrite it. The patch makes the side stream wait.
+    upstream: https://github.com/vllm-project/vllm-ascend/pull/13673
+    remove_when: vllm-ascend 0.26 is the oldest in use, and its 310P sampler records the stream too.
+    notes: >-
+      The race needs a chip. The tests show, on a model of the allocator, that the memory is reused
+      before the read is ordered, and that the wait orders it. On the 310P, 0.26 still has the fault.
+    needs: [vllm_ascend]
+    vllm_ascend: "<0.27"
+    check: ascend_patches.checks.v1_noise_stream:CHECK
+    skip:
+      - &ascend_v1_is_gone
+        vllm_ascend: ">=0.35"
+        reason: "no such target: this vllm-ascend has no V1 sampler"
+      - vllm_ascend: ">=0.26"
+        needs: [grid_limit]
+        reason: this vllm-ascend records the stream itself
+    targets:
+      - target: vllm_ascend.sample.sampler:random_sample
+        params: [probs, generators]
+        wrap: ascend_patches.patches.v1_noise_stream:random_sample
+      - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
+        vllm_ascend: ">=0.18"
+        optional: true
+        params: [probs, generators]
+        wrap: ascend_patches.patches.v1_noise_stream:random_sample
+
+  - id: v1_top_k_top_p
+    symptom: >-
+      On the V1 runner, a request with both top_k and top_p gets tokens that vLLM on a GPU never
+      draws, with no error.
+    why: >-
+      vllm-ascend's torch filter measures top-p on the whole vocabulary. vLLM, and the chip's own
+      operator, measure it on the tokens that top-k kept.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.26.0rc1/vllm_ascend/sample/sampler.py
+    remove_when: vllm-ascend's torch filter renormalises after top-k.
+    notes: >-
+      From 0.14 to 0.25 the 910B and 910C use the chip's operator, which is right, and never call
+      this patch.
+    needs: [vllm_ascend]
+    vllm_ascend: "<0.27"
+    check: ascend_patches.checks.top_k_top_p:V1_CHECK
+    skip: [*ascend_v1_is_gone]
+    targets:
+      - target: vllm_ascend.sample.sampler:apply_top_k_top_p
+        vllm_ascend: "<0.14"
+        params: [logits, k, p]
+        replace: ascend_patches.patches.v1_top_k_top_p:apply_top_k_top_p
+      - target: vllm_ascend.sample.sampler:_apply_top_k_top_p_pytorch
+        vllm_ascend: ">=0.14"
+        params: [logits, k, p, ...]
+        replace: ascend_patches.patches.v1_top_k_top_p:apply_top_k_top_p
+
+  - id: v1_draft_acceptance
+    symptom: >-
+      With num_speculative_tokens of 3 or more and a temperature above 0, drafts are accepted too
+      often and answers get worse, with no error.
+    why: >-
+      vllm-ascend then verifies the drafts as a block, by a rule that does not preserve the target
+      distribution. The patch sends them to its token-by-token test.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/7807
+    remove_when: vllm-ascend 0.18 is the oldest in use.
+    notes: The acceptance rate falls, to what the model really agrees with.
+    needs: [vllm_ascend]
+    vllm_ascend: "<0.18"
+    check: ascend_patches.checks.v1_drafts:ACCEPTANCE_CHECK
+    skip:
+      - vllm_ascend: ">=0.18"
+        reason: this vllm-ascend does not verify drafts as a block unless it is told to
+    targets:
+      - target: vllm_ascend.sample.rejection_sampler:rejection_random_sample_block_verify_kernel
+        value: ascend_patches.patches.v1_draft_acceptance:TokenwiseKernel
+      - target: vllm_ascend.sample.rejection_sampler:rejection_random_sample_block_verify_pytorch
+        params: [output_token_ids, cu_num_draft_tokens, draft_token_ids, draft_probs, target_probs,
+                 bonus_token_ids, recovered_token_ids, uniform_probs, is_greedy, max_spec_len,
+                 vocab_size, IS_NGRAM]
+        replace: ascend_patches.patches.v1_draft_acceptance:tokenwise_torch
+
+  - id: v1_seeded_recovery
+    symptom: >-
+      Under speculative decoding, a request with a seed gives other tokens when other requests
+      share its batch.
+    why: >-
+      `sample_recovered_tokens` draws noise from every seeded generator, and throws it away for a
+      request with no drafts. The patch hides those generators from it.
+    upstream: https://github.com/vllm-project/vllm-ascend/pull/13608
+    remove_when: vllm-ascend skips the draw, as vLLM does.
+    needs: [vllm_ascend]
+    vllm_ascend: "<0.27"
+    check: ascend_patches.checks.v1_drafts:SEED_CHECK
+    skip: [*ascend_v1_is_gone]
+    targets:
+      - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
+        params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
+                 target_probs, sampling_metadata, ...]
+        wrap: ascend_patches.patches.v1_seeded_recovery:sample_recovered_tokens
+      - target: vllm_ascend._310p.sample.rejection_sampler:AscendRejectionSampler310.sample_recovered_tokens
+        vllm_ascend: ">=0.21,<0.26"
+        optional: true
+        params: [self, max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids,
+                 draft_probs, target_probs, sampling_metadata, ...]
+        wrap: ascend_patches.patches.v1_seeded_recovery:method
+
+  - id: v1_seeded_310p
+    symptom: >-
+      On the 310P, a request with a seed gives other tokens when other requests come and go.
+    why: >-
+      The 310P draws its noise on the host, from a generator that it starts afresh when the request
+      changes rows (before 0.26) or sits out a step (0.26). The patch keeps one for each request.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/_310p/sample/sampler.py
+    remove_when: vllm-ascend keeps the host generator for as long as the request lives.
+    needs: [vllm_ascend, ascend]
+    vllm_ascend: ">=0.18,<0.27"
+    check: ascend_patches.checks.v1_seeded_310p:CHECK
+    skip:
+      - needs: [grid_limit]
+        reason: only the 310P draws its noise on the host
+      - *ascend_v1_is_gone
+      - vllm_ascend: "<0.18"
+        reason: "no such target: this vllm-ascend has no sampler of its own for the 310P"
+    targets:
+      - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
+        vllm_ascend: "<0.26"
+        params: [probs, generators]
+        wrap: ascend_patches.patches.v1_seeded_310p:random_sample
+      - target: vllm_ascend._310p.sample.sampler:_prepare_cpu_generators_310p
+        vllm_ascend: ">=0.26"
+        params: [generators]
+        replace: ascend_patches.patches.v1_seeded_310p:prepare_generators
+
+  - id: v2_top_k_top_p
+    symptom: >-
+      On the V2 runner, top_k or top_p kills the server from 8 rows, with an `MLIRCompilationError`
+      (`PassManager::run failed`) for `_topk_topp_kernel`.
+    why: >-
+      From 8 rows vLLM filters with a Triton kernel that Ascend's compiler rejects. The patch sorts
+      in torch at every size, and spares the chip the scatter of vLLM's own torch path.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/12731
+    remove_when: vllm-ascend 0.35, which overrides the kernel, is the oldest in use.
+    notes: Tokens that tie with the last one that top-p keeps are kept too.
+    needs: [ascend]
+    vllm: ">=0.17,<0.27"
+    check: ascend_patches.checks.top_k_top_p:V2_CHECK
+    skip:
+      - vllm: "<0.17"
+        reason: "no such target: this release filters in torch at every size"
+      - vllm_ascend: ">=0.35"
+        reason: this vllm-ascend overrides the kernel itself
+    targets:
+      - target: vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p
+        params: [logits, k, p]
+        replace: ascend_patches.patches.v2_top_k_top_p:apply_top_k_top_p
+
+  - id: v2_draft_acceptance
+    symptom: >-
+      On the V2 runner at a temperature above 0, the draft acceptance rate is near 100% and the
+      output repeats itself or is nonsense, with no error.
+    why: >-
+      vllm-ascend's acceptance kernel compares each draft with a random number that is always 0.
+      The patch's kernel draws one from the request's seed and position.
+    upstream: https://github.com/vllm-project/vllm-ascend/pull/13730
+    remove_when: vllm-ascend 0.35 is the oldest in use.
+    notes: >-
+      With draft_sample_method=probabilistic, the token that stands in for a rejected draft would
+      be drawn with the very noise that chose the draft, which skews it. It gets noise of its own.
+    needs: [vllm_ascend, triton]
+    vllm_ascend: ">=0.25,<0.27"
+    operation: draft_acceptance
+    check: ascend_patches.checks.v2_draft_acceptance:CHECK
+    skip:
+      - vllm_ascend: "<0.20"
+        reason: "no such target: this vllm-ascend has no acceptance kernel for the V2 runner"
+      - vllm_ascend: ">=0.20,<0.25"
+        reason: this vllm-ascend forces the V1 runner, so the V2 sampler never runs
+      - vllm_ascend: ">=0.35"
+        reason: this vllm-ascend draws the random number itself
+    targets:
+      - target: vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils:rejection_sample
+        params: [target_logits, draft_logits, draft_sampled, cu_num_logits, pos, idx_mapping,
+                 expanded_idx_mapping, expanded_local_pos, ...]
+        wrap: ascend_patches.patches.v2_draft_acceptance:rejection_sample
+        role: upkeep
+      - target: vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils:_probabilistic_rejection_kernel
+        params: [sampled_ptr, sampled_stride, rejected_steps_ptr, target_rejected_logsumexp_ptr,
+                 draft_rejected_logsumexp_ptr, target_logits_ptr, target_logits_stride,
+                 target_local_argmax_ptr, target_local_argmax_stride, target_local_max_ptr,
+                 target_local_max_stride, target_local_sumexp_ptr, target_local_sumexp_stride,
+                 draft_sampled_ptr, draft_logits_ptr, draft_logits_stride_0, draft_logits_stride_1,
+                 draft_local_max_ptr, draft_local_max_stride, draft_local_sumexp_ptr,
+                 draft_local_sumexp_stride, cu_num_logits_ptr, idx_mapping_ptr, temp_ptr, seed_ptr,
+                 pos_ptr, vocab_num_blocks, PADDED_VOCAB_NUM_BLOCKS, HAS_DRAFT_LOGITS]
+        value: ascend_patches.patches.v2_draft_acceptance:AcceptanceKernel

@@ -10,7 +10,7 @@ class Tiling:
     """Block sizes in elements. The offline compile holds Ascend's to its 192 KiB buffer."""
 
     cores: int  # stands in when there is no driver to ask
-    programs_per_core: int
+    warps_per_core: int  # 1 where a core runs one program at a time
     gather: int  # Ascend loops over a gather's lanes one by one, so it wants few
     dense: int
     rotary: int
@@ -27,10 +27,10 @@ class Profile:
 
 # No chip has measured this sparse_share: `ascend-patches bench --save` replaces it.
 _ASCEND_TILING = Tiling(
-    cores=40, programs_per_core=1, gather=128, dense=2048, rotary=2048, sparse_share=1 / 128
+    cores=40, warps_per_core=1, gather=128, dense=2048, rotary=2048, sparse_share=1 / 128
 )
 _GPU_TILING = Tiling(
-    cores=132, programs_per_core=16, gather=256, dense=1024, rotary=2048, sparse_share=1 / 10
+    cores=132, warps_per_core=64, gather=256, dense=1024, rotary=2048, sparse_share=1 / 10
 )
 _910B = Profile("910b", frozenset({"ascend", "triton", "grid_limit"}), _ASCEND_TILING)
 

@@ -10,7 +10,7 @@ from ascend_patches.checks import scenarios
 from ascend_patches.checks.base import Workload
 from ascend_patches.checks.timing import median_microseconds
 from ascend_patches.ops.slot_penalties import OPERATION, SlotPenalties
-from ascend_patches.ops.slots import SlotStep
+from ascend_patches.ops.slots import Histories
 
 _SHARES = [2.0**-power for power in range(9, 1, -1)]
 _ROWS_PER_REQUEST = 2
@@ -51,12 +51,14 @@ def _time(vocab: int, distinct: int, sparse_share: float, device: torch.device) 
     histories = ints(torch.stack([torch.randperm(vocab)[: vocab // 4] for _ in range(requests)]))
     lengths = ints(torch.full((requests,), distinct))
     tables = (histories.new_zeros(requests, width) for width in (-(-vocab // 32), vocab))
-    penalties = SlotPenalties(next(tables), next(tables), sparse_share)
+    penalties = SlotPenalties(
+        Histories(histories, lengths), next(tables), next(tables), sparse_share
+    )
     penalties.set_strengths(*(np.full(requests, value) for value in (1.1, 0.1, 0.1)))
-    penalties.admit(range(requests), histories, lengths // 2, lengths)
+    penalties.admit(range(requests), lengths // 2)
     rows = torch.arange(requests * _ROWS_PER_REQUEST)
     slots, depths = ints(rows // _ROWS_PER_REQUEST), ints(rows % _ROWS_PER_REQUEST)
-    step = SlotStep(slots, ints(rows), depths, histories, lengths)
+    step = (slots, ints(rows), depths)
     logits = torch.randn(len(rows), vocab, device=device)
     return median_microseconds(
         Workload("", lambda: penalties.apply(logits, step, requests)), device

@@ -25,14 +25,17 @@ def start() -> torch.device:
     on_ascend = is_ascend()
     if on_ascend:
         torch.get_device_module("npu").set_device(0)
-        getattr(current_platform, "register_triton_kernel_overrides", lambda: None)()
+        # A platform answers any unknown name with None, so ask its class.
+        if hasattr(type(current_platform), "register_triton_kernel_overrides"):
+            current_platform.register_triton_kernel_overrides()
         importlib.import_module("vllm_ascend.utils").adapt_patch()
         importlib.import_module("vllm_ascend.ops")
     config = VllmConfig(device_config=DeviceConfig("cpu"))
     config.compilation_config.custom_ops = ["all"]
-    _open_contexts.enter_context(set_current_vllm_config(config))
     if on_ascend:
         importlib.import_module("vllm_ascend.utils").register_ascend_customop()
+    _open_contexts.enter_context(set_current_vllm_config(config))
+    if on_ascend:
         importlib.import_module("vllm_ascend.ascend_config").init_ascend_config(config)
         from vllm_ascend.ops.triton.triton_utils import init_device_properties_triton
 

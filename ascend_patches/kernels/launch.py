@@ -10,6 +10,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from itertools import compress
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import triton
@@ -20,6 +23,8 @@ from ascend_patches.errors import KernelError, summarise
 if TYPE_CHECKING:
     from torch import device as Device
 
+_DTYPE = attrgetter("dtype")
+
 
 @functools.cache
 def _cores_of(device: Device) -> int | None:
@@ -29,20 +34,82 @@ def _cores_of(device: Device) -> int | None:
     return properties["num_vectorcore" if device.type == "npu" else "multiprocessor_count"]
 
 
-def programs_for(device: Device) -> int:
+def programs_for(device: Device, warps: int = 4) -> int:
     """How many programs fill the device."""
     tiling = runtime.profile.tiling
     try:
-        return (_cores_of(device) or tiling.cores) * tiling.programs_per_core
+        return (_cores_of(device) or tiling.cores) * max(tiling.warps_per_core // warps, 1)
     except Exception as error:
         raise KernelError(f"Triton's driver does not answer ({summarise(error)})") from error
 
 
+class Launcher:
+    """A kernel with the trailing arguments that never change, its constants last.
+
+    Triton's own look-up of a binary costs more than these kernels take to run, so it is made only
+    once for each form of the leading arguments. The first of those is a tensor on the device.
+    """
+
+    def __init__(self, kernel: Any, *fixed: Any, warps: int = 4) -> None:
+        self._kernel, self._fixed, self._warps = kernel, fixed, warps
+        self._starters: dict[tuple[Any, ...], Callable[..., None]] = {}
+        self._masks: tuple[list[bool], ...] = ([], [], [])
+
+    def __call__(self, programs: int, *leading: Any) -> None:
+        try:
+            starter = self._starters.get(self._form_of(leading))
+            if starter is None:
+                self._through_triton(programs, leading)
+            else:
+                starter(programs, leading)
+        except Exception as error:
+            # Triton compiles before it starts a kernel, so no tensor has changed.
+            name = self._kernel.fn.__name__
+            raise KernelError(f"{name} does not launch ({summarise(error)})") from error
+
+    def _form_of(self, leading: tuple[Any, ...]) -> tuple[Any, ...]:
+        """All that Triton may compile apart."""
+        tensors, aligned, scalars = self._masks
+        return (
+            leading[0].device,
+            *map(_DTYPE, compress(leading, tensors)),
+            *[tensor.data_ptr() % 16 for tensor in compress(leading, aligned)],
+            *compress(leading, scalars),
+        )
+
+    def _through_triton(self, programs: int, leading: tuple[Any, ...]) -> None:
+        device, arguments = leading[0].device, (*leading, *self._fixed)
+        # Warps mean nothing to triton-ascend, which prints a warning at the option.
+        options = {"num_warps": self._warps} if device.type == "cuda" else {}
+        binary = self._kernel.run(*arguments, grid=(programs,), warmup=False, **options)
+        if binary is None:
+            return  # the interpreter
+        kinds = [
+            (hasattr(value, "data_ptr"), not parameter.do_not_specialize)
+            for value, parameter in zip(leading, self._kernel.params, strict=False)
+        ]
+        self._masks = (
+            [tensor for tensor, _ in kinds],
+            [tensor and specialised for tensor, specialised in kinds],
+            [specialised and not tensor for tensor, specialised in kinds],
+        )
+        # Triton 3.2 leaves the constants out of a binary's signature.
+        count, fixed = len(binary.src.signature), self._fixed
+        run, stream_of = binary.run, triton.runtime.driver.active.get_current_stream
+        # After the binary come a profiler's metadata and its two hooks.
+        handles = (binary.function, binary.packed_metadata, None, None, None)
+
+        def start(programs: int, leading: tuple[Any, ...]) -> None:
+            run(programs, 1, 1, stream_of(device.index), *handles, *(leading + fixed)[:count])
+
+        self._starters[self._form_of(leading)] = start
+
+
+_launchers: dict[int, Launcher] = {}
+
+
 def launch(kernel: Any, programs: int, *arguments: Any, warps: int = 4) -> None:
-    # Warps mean nothing to triton-ascend, which prints a warning at the option.
-    options = {"num_warps": warps} if arguments[0].device.type == "cuda" else {}
-    try:
-        kernel.run(*arguments, grid=(programs,), warmup=False, **options)
-    except Exception as error:
-        # Triton compiles before it starts a kernel, so no tensor has changed.
-        raise KernelError(f"{kernel.fn.__name__} does not launch ({summarise(error)})") from error
+    """Launch a kernel that has no arguments worth fixing."""
+    if id(kernel) not in _launchers:
+        _launchers[id(kernel)] = Launcher(kernel, warps=warps)
+    _launchers[id(kernel)](programs, *arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,10 +10,12 @@ import triton
 import triton.language as tl
 
 from ascend_patches import runtime
-from ascend_patches.kernels.launch import launch, programs_for
+from ascend_patches.kernels.launch import Launcher, programs_for
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_WARPS = 2
 
 
 @triton.jit
@@ -109,14 +112,25 @@ def apply(
     interleaved: bool,
     neox: bool,
 ) -> None:
-    tokens, half = q.shape[0], cache.shape[1] // 2
-    q_heads, k_heads = q.shape[1] // head, k.shape[1] // head
-    lanes, rest = _padded(half), _padded(head - 2 * half)
-    at_once = max(runtime.profile.tiling.rotary // max(lanes, rest), 1)
-    launch(
-        rotate, min(tokens, programs_for(q.device)),
-        positions, positions.stride(0), positions.stride(1), cache, cache.shape[0], tokens,
+    (tokens, q_width), (cached, width) = q.shape, cache.shape
+    layout = (head, width // 2, sections[1], sections[2], interleaved, neox)
+    launcher = _launcher(
+        q_width // head, k.shape[1] // head, runtime.profile.tiling.rotary, *layout
+    )
+    # Text has one position a token, which serves all three axes.
+    axis_stride, token_stride = (0, *positions.stride())[-2:]
+    launcher(
+        min(tokens, programs_for(q.device, _WARPS)),
+        positions, axis_stride, token_stride, cache, cached, tokens,
         q, q.stride(0), q_out, q_out.stride(0), k, k.stride(0), k_out, k_out.stride(0),
-        q_heads, min(at_once, _padded(q_heads)), k_heads, min(at_once, _padded(k_heads)),
-        head, half, lanes, rest, sections[1], sections[2], interleaved, neox,
+    )  # fmt: skip
+
+
+@functools.cache
+def _launcher(q_heads: int, k_heads: int, tile: int, head: int, half: int, *style: int) -> Launcher:
+    lanes, rest = _padded(half), _padded(head - 2 * half)
+    at_once = max(tile // max(lanes, rest), 1)
+    return Launcher(
+        rotate, q_heads, min(at_once, _padded(q_heads)), k_heads, min(at_once, _padded(k_heads)),
+        head, half, lanes, rest, *style, warps=_WARPS,
     )  # fmt: skip

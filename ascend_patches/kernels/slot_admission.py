@@ -93,8 +93,8 @@ def list_tokens(
 def admit(
     slots: Tensor,
     histories: Tensor,
-    prompt_lens: Tensor,
     total_lens: Tensor,
+    prompt_lens: Tensor,
     prompt_bits: Tensor,
     counts: Tensor,
     lists: Tensor,

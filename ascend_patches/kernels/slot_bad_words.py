@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import triton
 import triton.language as tl
 
-from ascend_patches.kernels.launch import launch, programs_for
+from ascend_patches.kernels.launch import Launcher, programs_for
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,9 +16,9 @@ if TYPE_CHECKING:
 _WORDS_AT_ONCE = 64
 
 
-@triton.jit(do_not_specialize=["stride", "slots", "inputs", "local_positions", "rows"])
+@triton.jit(do_not_specialize=["logits", "stride", "slots", "inputs", "local_positions", "rows"])
 def ban_words(
-    logits, stride, slots, inputs, local_positions, tables, histories, total_lens, rows,
+    logits, stride, slots, inputs, local_positions, rows, tables, histories, total_lens,
     TABLE_STRIDE: tl.constexpr, HISTORY_STRIDE: tl.constexpr,
     WORDS: tl.constexpr,
 ):  # fmt: skip
@@ -66,18 +67,16 @@ def ban_words(
                 tl.store(logits + tl.cast(row, tl.int64) * stride + columns, lowest)
 
 
-def apply(
-    logits: Tensor,
-    slots: Tensor,
-    inputs: Tensor,
-    local_positions: Tensor,
-    histories: Tensor,
-    total_lens: Tensor,
-    tables: Tensor,
-) -> None:
-    rows = logits.shape[0]
-    launch(
-        ban_words, min(rows, programs_for(logits.device)),
-        logits, logits.stride(0), slots, inputs, local_positions, tables, histories, total_lens,
-        rows, tables.stride(0), histories.stride(0), _WORDS_AT_ONCE, warps=1,
-    )  # fmt: skip
+def prepare(
+    histories: Tensor, total_lens: Tensor, tables: Tensor
+) -> Callable[[Tensor, Tensor, Tensor, Tensor], None]:
+    """Return the launch of a step over these tables."""
+    programs = programs_for(tables.device, warps=1)
+    constants = (tables.stride(0), histories.stride(0), _WORDS_AT_ONCE)
+    launcher = Launcher(ban_words, tables, histories, total_lens, *constants, warps=1)
+
+    def step(logits: Tensor, slots: Tensor, inputs: Tensor, depths: Tensor) -> None:
+        rows = logits.shape[0]
+        launcher(min(rows, programs), logits, logits.stride(0), slots, inputs, depths, rows)
+
+    return step

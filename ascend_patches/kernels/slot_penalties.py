@@ -7,13 +7,14 @@ The last part also catches the list up with the history.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import triton
 import triton.language as tl
 
 from ascend_patches import runtime
-from ascend_patches.kernels.launch import launch, programs_for
+from ascend_patches.kernels.launch import Launcher, programs_for
 from ascend_patches.kernels.penalty_math import is_neutral, penalise
 from ascend_patches.kernels.slot_layout import (
     CURSOR,
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 # A step's new tokens and drafts are few. Within one warp, too, lanes that share an address all
 # load before any stores.
 _FEW = tl.constexpr(8)
+# The kernel's registers leave room for half as many warps as a core could hold.
+_WARPS = 8
 
 
 @triton.jit
@@ -96,8 +99,8 @@ def _penalise_few(
 
 @triton.jit(do_not_specialize=["slots", "inputs", "local_positions", "rows", "requests", "parts"])
 def penalise_slots(
-    logits, stride, slots, inputs, local_positions, strengths, histories, total_lens,
-    prompt_bits, counts, lists, rows, requests, parts,
+    logits, stride, slots, inputs, local_positions, rows, requests, parts,
+    strengths, histories, total_lens, prompt_bits, counts, lists,
     HISTORY_STRIDE: tl.constexpr, VOCAB: tl.constexpr, CAPACITY: tl.constexpr,
     GATHER: tl.constexpr, DENSE: tl.constexpr,
 ):  # fmt: skip
@@ -194,25 +197,28 @@ def _penalise_request(
                 )  # fmt: skip
 
 
-def apply(
-    logits: Tensor,
-    slots: Tensor,
-    inputs: Tensor,
-    local_positions: Tensor,
+def prepare(
     histories: Tensor,
     total_lens: Tensor,
-    requests: int,
     strengths: Tensor,
     prompt_bits: Tensor,
     counts: Tensor,
     lists: Tensor,
-) -> None:
-    tiling, programs = runtime.profile.tiling, programs_for(logits.device)
-    rows, vocab = logits.shape
-    parts = min(max(programs // requests, 1), -(-vocab // tiling.dense))
-    launch(
-        penalise_slots, min(requests * parts, programs),
-        logits, logits.stride(0), slots, inputs, local_positions, strengths, histories, total_lens,
-        prompt_bits, counts, lists, rows, requests, parts,
+) -> Callable[[Tensor, Tensor, Tensor, Tensor, int], None]:
+    """Return the launch of a step over these tables."""
+    tiling, vocab = runtime.profile.tiling, counts.shape[1]
+    programs, tiles = programs_for(counts.device, _WARPS * 2), -(-vocab // tiling.dense)
+    launcher = Launcher(
+        penalise_slots, strengths, histories, total_lens, prompt_bits, counts, lists,
         histories.stride(0), vocab, lists.shape[1] - LIST.value, tiling.gather, tiling.dense,
+        warps=_WARPS,
     )  # fmt: skip
+
+    def step(logits: Tensor, slots: Tensor, inputs: Tensor, depths: Tensor, requests: int) -> None:
+        parts = min(programs // requests or 1, tiles)
+        launcher(
+            min(requests * parts, programs),
+            logits, logits.stride(0), slots, inputs, depths, logits.shape[0], requests, parts,
+        )  # fmt: skip
+
+    return step

@@ -69,17 +69,19 @@ def _rotate(
             f"mRoPE got positions {tuple(positions.shape)}, q {tuple(q.shape)} and k "
             f"{tuple(k.shape)}, which do not agree. Set ASCEND_PATCH_MROPE=0 for this model."
         )
-    in_rows = q[:1].is_contiguous() and k[:1].is_contiguous()
-    q_out, k_out = (q, k) if in_place and in_rows else _outputs(positions, q, k)
-    if tokens:
-        sources = (q, k) if in_rows else (q.contiguous(), k.contiguous())
-        flat = [tensor.flatten(1) for tensor in (sources[0], q_out, sources[1], k_out)]
-        backend.run(
-            OPERATION, _with_triton, _with_torch,
-            positions.expand(3, tokens), cache.contiguous(), *flat,
-            head, sections, interleaved, neox,
-        )  # fmt: skip
-    return (q.copy_(q_out), k.copy_(k_out)) if in_place and not in_rows else (q_out, k_out)
+    if not (q.ndim == k.ndim == 2 and q.stride(1) == k.stride(1) == 1):
+        q_rows, k_rows = (x.flatten(1).clone(memory_format=torch.contiguous_format) for x in (q, k))
+        _run(positions, cache, q_rows, q_rows, k_rows, k_rows, head, sections, interleaved, neox)
+        q_out, k_out = q_rows.view(q.shape), k_rows.view(k.shape)
+        return (q.copy_(q_out), k.copy_(k_out)) if in_place else (q_out, k_out)
+    q_out, k_out = (q, k) if in_place else _outputs(positions, q, k)
+    _run(positions, cache, q, q_out, k, k_out, head, sections, interleaved, neox)
+    return q_out, k_out
+
+
+def _run(positions: torch.Tensor, cache: torch.Tensor, *rest: object) -> None:
+    if positions.numel():
+        backend.run(OPERATION, _with_triton, _with_torch, positions, cache.contiguous(), *rest)
 
 
 def _with_triton(*arguments: object) -> None:
@@ -104,7 +106,8 @@ def _with_torch(
         by_height, by_width = ((lanes % 3 == n) & (lanes < 3 * sections[n]) for n in (1, 2))
     else:
         by_height, by_width = lanes >= sections[0], lanes >= half - sections[2]
-    time, height, width = cache[positions.clamp(0, len(cache) - 1)].unflatten(2, (2, half)).float()
+    rows = positions.clamp(0, len(cache) - 1).expand(3, -1)
+    time, height, width = cache[rows].unflatten(2, (2, half)).float()
     cos, sin = torch.where(by_width, width, torch.where(by_height, height, time)).split(1, 1)
     first = slice(0, half) if neox else slice(0, 2 * half, 2)
     second = slice(half, 2 * half) if neox else slice(1, 2 * half, 2)

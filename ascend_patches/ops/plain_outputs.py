@@ -44,5 +44,5 @@ class PlainOutputs:
             if copy == output:
                 return copy
         row = self._prompt_rows[index] = self._host_prompts[index].copy()
-        copy = self._copies[index] = WatchedOutput(output, np.unique(row).tolist(), True)
+        copy = self._copies[index] = WatchedOutput(output, row, True)
         return copy

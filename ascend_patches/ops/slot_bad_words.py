@@ -8,6 +8,7 @@ So a level is contiguous, and the table is no larger for one long word:
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 
 from ascend_patches.ops import backend
-from ascend_patches.ops.slots import SlotStep, suits_kernels
+from ascend_patches.ops.slots import Histories, Step, suits_kernels
 from ascend_patches.ops.tensors import repeat_a_chosen, upload
 
 OPERATION = "slot_bad_words"
@@ -23,11 +24,11 @@ _EMPTY_TABLE = 4
 
 
 class SlotBadWords:
-    def __init__(self, slots: int, most_tokens: int, vocab: int, device: torch.device) -> None:
-        self._vocab = vocab
+    def __init__(self, histories: Histories, slots: int, most_tokens: int, vocab: int) -> None:
+        self._histories, self._vocab = histories, vocab
         with torch.inference_mode(False):
             shape = (slots, 2 * most_tokens + _EMPTY_TABLE)
-            self._tables = torch.zeros(shape, dtype=torch.int32, device=device)
+            self._tables = histories.lengths.new_zeros(shape, dtype=torch.int32)
         self._staged: dict[int, list[int]] = {}
         self._word_counts = [0] * slots
         self._depths = [0] * slots
@@ -55,21 +56,26 @@ class SlotBadWords:
         self._tables[upload(np.fromiter(self._staged, np.int64), device)] = upload(rows, device)
         self._staged.clear()
 
-    def apply(self, logits: torch.Tensor, step: SlotStep) -> None:
-        fits = suits_kernels(logits, step, self._vocab)
-        if logits.shape[0]:
-            preferred = self._apply_triton if fits else self._apply_torch
-            backend.run(OPERATION, preferred, self._apply_torch, logits, step)
+    def apply(self, logits: torch.Tensor, step: Step) -> None:
+        if suits_kernels(logits, step, self._vocab):
+            backend.run(OPERATION, self._apply_triton, self._apply_torch, logits, step)
+        else:
+            self._apply_torch(logits, step)
 
-    def _apply_triton(self, logits: torch.Tensor, step: SlotStep) -> None:
-        backend.kernels("slot_bad_words").apply(logits, *step, self._tables)
+    @cached_property
+    def _launch(self) -> Any:
+        return backend.kernels("slot_bad_words").prepare(*self._histories, self._tables)
 
-    def _apply_torch(self, logits: torch.Tensor, step: SlotStep) -> None:
-        if not any(self._word_counts):
+    def _apply_triton(self, logits: torch.Tensor, step: Step) -> None:
+        self._launch(logits, *step)
+
+    def _apply_torch(self, logits: torch.Tensor, step: Step) -> None:
+        if not (logits.numel() and any(self._word_counts)):
             return
+        histories, total_lens = self._histories
         device = logits.device
-        slots, positions = step.slots.long(), step.local_positions.long()
-        tables, totals = self._tables[slots].long(), step.total_lens[slots].long()
+        slots, inputs, positions = (tensor.long() for tensor in step)
+        tables, totals = self._tables[slots].long(), total_lens[slots].long()
         rows = torch.arange(len(slots), device=device)
         lanes = torch.arange(max(self._word_counts), device=device)
 
@@ -83,10 +89,10 @@ class SlotBadWords:
         for level in range(1, max(self._depths)):
             expected, long_enough = level_of(level)
             reaches = reaches & long_enough
-            at = (totals + positions - level).clamp(0, step.histories.shape[1] - 1)
-            home = step.histories.device
-            committed = step.histories[slots.to(home), at.to(home)].to(device).long()
-            drafted = step.inputs[(rows - level + 1).clamp(min=0)].long()
+            at = (totals + positions - level).clamp(0, histories.shape[1] - 1)
+            home = histories.device
+            committed = histories[slots.to(home), at.to(home)].to(device).long()
+            drafted = inputs[(rows - level + 1).clamp(min=0)]
             token = torch.where(level <= positions, drafted, committed)
             in_output = level <= totals - tables[:, 0] + positions
             matched &= ~reaches | (in_output[:, None] & (expected == token[:, None]))

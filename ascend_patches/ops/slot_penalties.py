@@ -1,6 +1,7 @@
 """Penalties over vLLM's per-slot counts, visiting only the tokens that a request has seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 from ascend_patches import runtime
 from ascend_patches.ops import backend
-from ascend_patches.ops.slots import SlotStep, suits_kernels
+from ascend_patches.ops.slots import Histories, Step, suits_kernels
 from ascend_patches.ops.tensors import penalise, repeat_a_chosen, upload
 
 OPERATION = "slot_penalties"
@@ -28,71 +29,67 @@ class SlotPenalties:
     """
 
     def __init__(
-        self, prompt_bits: torch.Tensor, counts: torch.Tensor, sparse_share: float | None = None
+        self,
+        histories: Histories,
+        prompt_bits: torch.Tensor,
+        counts: torch.Tensor,
+        sparse_share: float | None = None,
     ) -> None:
-        self._prompt_bits, self._counts = prompt_bits, counts
+        self._histories, self._prompt_bits, self._counts = histories, prompt_bits, counts
         self._vocab = counts.shape[1]
         share = runtime.profile.tiling.sparse_share if sparse_share is None else sparse_share
         self._capacity = max(int(self._vocab * share) // 16 * 16, _SMALLEST_LIST)
-        self._strengths = counts.new_tensor([[1, 0, 0]] * len(counts), dtype=torch.float32)
-        self._lists: torch.Tensor | None = None
+        with torch.inference_mode(False):
+            self._strengths = counts.new_tensor([[1, 0, 0]] * len(counts), dtype=torch.float32)
         self._steps = 0
 
     def set_strengths(self, *columns: np.ndarray[Any, Any]) -> None:
         """Take every slot's repetition, frequency and presence penalties."""
-        self._strengths = upload(np.stack(columns, 1, dtype=np.float32), self._counts.device)
+        strengths = np.array(columns, np.float32).T.copy()
+        self._strengths.copy_(upload(strengths, self._counts.device))
 
-    def admit(
-        self,
-        slots: Sequence[int],
-        histories: torch.Tensor,
-        prompt_lens: torch.Tensor,
-        total_lens: torch.Tensor,
-    ) -> None:
+    def admit(self, slots: Iterable[int], prompt_lens: torch.Tensor) -> None:
         """Forget what the slots held, and count their new histories."""
-        distinct = np.unique(np.asarray(slots, dtype=np.int64))
+        distinct = np.array(sorted(set(slots)), np.int64)
         for start in range(0, len(distinct), _ADMITTED_AT_ONCE):
             chunk = upload(distinct[start : start + _ADMITTED_AT_ONCE], self._counts.device)
             self._prompt_bits.index_fill_(0, chunk, 0)
             self._counts.index_fill_(0, chunk, 0)
-            arguments = (chunk, histories, prompt_lens, total_lens)
-            backend.run(OPERATION, self._admit_triton, self._admit_torch, *arguments)
+            backend.run(OPERATION, self._admit_triton, self._admit_torch, chunk, prompt_lens)
 
-    def apply(self, logits: torch.Tensor, step: SlotStep, requests: int) -> None:
-        fits = suits_kernels(logits, step, self._vocab)
-        if logits.shape[0]:
-            preferred = self._apply_triton if fits else self._apply_torch
-            backend.run(OPERATION, preferred, self._apply_torch, logits, step, requests)
+    def apply(self, logits: torch.Tensor, step: Step, requests: int) -> None:
+        if suits_kernels(logits, step, self._vocab):
+            backend.run(OPERATION, self._apply_triton, self._apply_torch, logits, step, requests)
+        elif logits.numel():
+            self._apply_torch(logits, step, requests)
 
-    def _table_of_lists(self) -> torch.Tensor:
-        if self._lists is None:
-            layout = backend.kernels("slot_layout")
-            with torch.inference_mode(False):
-                shape = (len(self._counts), layout.LIST.value + self._capacity)
-                self._lists = self._counts.new_zeros(shape)
-                self._current, self._settled = self._lists[:, 0:2], self._lists[:, 2:4]
-        return self._lists
+    @cached_property
+    def _lists(self) -> torch.Tensor:
+        header = backend.kernels("slot_layout").LIST.value
+        with torch.inference_mode(False):
+            return self._counts.new_zeros((len(self._counts), header + self._capacity))
 
-    def _admit_triton(self, *arguments: torch.Tensor) -> None:
-        tables = (self._prompt_bits, self._counts, self._table_of_lists())
-        backend.kernels("slot_admission").admit(*arguments, *tables)
+    @cached_property
+    def _launch(self) -> Any:
+        tables = (self._strengths, self._prompt_bits, self._counts, self._lists)
+        return backend.kernels("slot_penalties").prepare(*self._histories, *tables)
 
-    def _apply_triton(self, logits: torch.Tensor, step: SlotStep, requests: int) -> None:
-        backend.kernels("slot_penalties").apply(
-            logits, *step, requests, self._strengths, self._prompt_bits, self._counts,
-            self._table_of_lists(),
-        )  # fmt: skip
+    @cached_property
+    def _settle(self) -> Any:
+        return backend.kernels("slot_layout").settler(self._lists)
+
+    def _admit_triton(self, slots: torch.Tensor, prompt_lens: torch.Tensor) -> None:
+        tables = (self._prompt_bits, self._counts, self._lists)
+        backend.kernels("slot_admission").admit(slots, *self._histories, prompt_lens, *tables)
+
+    def _apply_triton(self, logits: torch.Tensor, step: Step, requests: int) -> None:
+        self._launch(logits, *step, requests)
         self._steps += 1
         if self._steps % _STEPS_BETWEEN_SETTLING == 0:
-            self._settled.copy_(self._current)
+            self._settle()
 
-    def _admit_torch(
-        self,
-        slots: torch.Tensor,
-        histories: torch.Tensor,
-        prompt_lens: torch.Tensor,
-        total_lens: torch.Tensor,
-    ) -> None:
+    def _admit_torch(self, slots: torch.Tensor, prompt_lens: torch.Tensor) -> None:
+        histories, total_lens = self._histories
         for slot in slots.tolist():
             tokens = histories[slot, : int(total_lens[slot])].cpu().numpy()
             prompt, output = (
@@ -105,18 +102,18 @@ class SlotPenalties:
             self._prompt_bits[slot] = upload(bits, slots.device)
             self._counts[slot] = upload(counts, slots.device)
 
-    def _apply_torch(self, logits: torch.Tensor, step: SlotStep, requests: int) -> None:
+    def _apply_torch(self, logits: torch.Tensor, step: Step, requests: int) -> None:
         """Visit a token once for each time it occurs: every visit writes the same value."""
         device, vocab = logits.device, min(logits.shape[1], self._vocab)
-        slots, depths = step.slots.long(), step.local_positions.long()
-        totals = torch.where(slots < 0, 0, step.total_lens[slots]).long()
+        slots, inputs, depths = (tensor.long() for tensor in step)
+        totals = torch.where(slots < 0, 0, self._histories.lengths[slots]).long()
         # Only the device knows the lengths, so this is the back end's one wait in a step.
         longest, deepest = torch.stack((totals, depths)).float().amax(1).long().tolist()
         rows, back = torch.arange(len(slots), device=device), torch.arange(deepest, device=device)
-        drafts = step.inputs[(rows[:, None] - back).clamp(min=0)].long()
+        drafts = inputs[(rows[:, None] - back).clamp(min=0)]
         drafts = torch.where((back < depths[:, None]) & (slots[:, None] >= 0), drafts, -1)
         longest = max(longest, 1)
-        histories = step.histories[:, :longest].to(device)
+        histories = self._histories.tokens[:, :longest].to(device)
         at_once = max(_ELEMENTS_AT_ONCE // longest, 1)
         for start in range(0, len(slots), at_once):
             part = slice(start, start + at_once)

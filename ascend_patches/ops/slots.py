@@ -1,4 +1,4 @@
-"""A step as the V2 sampler sees it: histories on the device, and rows that point at slots."""
+"""Requests as the V2 sampler sees them: histories on the device, and rows that point at slots."""
 
 from typing import NamedTuple
 
@@ -7,32 +7,36 @@ import torch
 from ascend_patches.ops.tensors import check_logits
 
 
-class SlotStep(NamedTuple):
-    slots: torch.Tensor  # [rows]; a request's rows are adjacent
-    inputs: torch.Tensor  # [rows]: a request's last token, then its drafts
-    local_positions: torch.Tensor  # [rows]: how many drafts a row follows
-    histories: torch.Tensor  # [slots, max length]: prompt, then output
-    total_lens: torch.Tensor  # [slots]
+class Histories(NamedTuple):
+    """The owner keeps both up to date, in place."""
+
+    tokens: torch.Tensor  # [slots, max length]: prompt, then output
+    lengths: torch.Tensor  # [slots]
 
 
-def suits_kernels(logits: torch.Tensor, step: SlotStep, vocab: int) -> bool:
-    """Check the step, and tell whether its logits have the layout that the kernels assume."""
-    check_logits(logits, step.slots.shape[0])
-    return logits.shape[1] == vocab and logits.stride(1) == 1
+# Three tensors `[rows]`, with a request's rows adjacent: each row's slot; the request's last token
+# and then its drafts; and how many drafts each row follows.
+Step = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+def suits_kernels(logits: torch.Tensor, step: Step, vocab: int) -> bool:
+    """Check the step, and tell whether it has rows, in the layout that the kernels assume."""
+    rows = step[0].numel()
+    if logits.shape == (rows, vocab):
+        return rows > 0 and logits.stride(1) == 1
+    check_logits(logits, rows)
+    return False
 
 
 def rehearsals(
-    vocab: int, dtypes: list[torch.dtype], histories: torch.Tensor, total_lens: torch.Tensor
-) -> list[tuple[torch.Tensor, SlotStep]]:
+    vocab: int, dtypes: list[torch.dtype], device: torch.device
+) -> list[tuple[torch.Tensor, Step]]:
     """One row for an empty slot 0, in each form that Triton compiles apart."""
-    zero = total_lens.new_zeros(1)
+    zero = torch.zeros(1, dtype=torch.int32, device=device)
     # vLLM pads its vocabulary to a multiple of 64, and may hand on a view of that.
     strides = {vocab, -(-vocab // 64) * 64}
     return [
-        (
-            total_lens.new_zeros((1, stride), dtype=dtype)[:, :vocab],
-            SlotStep(zero.to(slot_type), zero, zero, histories, total_lens),
-        )
+        (zero.new_zeros((1, stride), dtype=dtype)[:, :vocab], (zero.to(slot_type), zero, zero))
         for dtype in dtypes
         for stride in strides
         for slot_type in (torch.int32, torch.int64)

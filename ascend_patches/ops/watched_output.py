@@ -1,10 +1,12 @@
 """A request's output list that notices edits, so that a step need not compare it whole."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from numpy.typing import ArrayLike
+
 if TYPE_CHECKING:
-    from ascend_patches.ops.token_pages import Tally
+    from ascend_patches.ops.token_tallies import Tally
 
 _set_item: Callable[..., None] = list.__setitem__
 
@@ -22,7 +24,7 @@ class WatchedOutput(list[int]):
 
     __slots__ = ("penalised", "prompt", "read", "tally")
 
-    def __init__(self, tokens: Iterable[int], prompt: Sequence[int], penalised: bool) -> None:
+    def __init__(self, tokens: Iterable[int], prompt: ArrayLike, penalised: bool) -> None:
         super().__init__(tokens)
         self.prompt, self.penalised = prompt, penalised
         self.read = 0

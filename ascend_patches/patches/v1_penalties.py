@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ascend_patches.ops import paged_penalties
+from ascend_patches.ops import host_penalties
 from ascend_patches.patches.v1_common import first_token, rows_of, strengths_of
 
 
@@ -12,14 +12,14 @@ def sampler_init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     from vllm.platforms import current_platform
 
     original(self, *args, **kwargs)
-    paged_penalties.warm(torch.device(current_platform.device_type or "cpu"))
+    host_penalties.warm(torch.device(current_platform.device_type or "cpu"))
 
 
 def apply_penalties(
     original: Any, logits: torch.Tensor, sampling_metadata: Any, output_token_ids: Any
 ) -> torch.Tensor:
     if not sampling_metadata.no_penalties:
-        paged_penalties.apply(
+        host_penalties.apply(
             logits,
             rows_of(output_token_ids),
             sampling_metadata.prompt_token_ids,

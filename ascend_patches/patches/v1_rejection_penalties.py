@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ascend_patches.ops import paged_penalties
+from ascend_patches.ops import host_penalties
 from ascend_patches.ops.host_rows import HostRows
 from ascend_patches.patches.v1_common import first_token, rows_of, strengths_of
 
@@ -28,5 +28,5 @@ def apply_penalties(
         rows, prompts = HostRows(output_token_ids), prompts[repeat_indices]
         repetition, frequency, presence = (strength[repeat_indices] for strength in strengths)
         strengths = (repetition, frequency, presence)
-    paged_penalties.apply(logits, rows, prompts, strengths, first_token(logits))
+    host_penalties.apply(logits, rows, prompts, strengths, first_token(logits))
     return logits

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from ascend_patches.ops.slot_bad_words import SlotBadWords
-from ascend_patches.ops.slots import SlotStep
-from ascend_patches.patches.v2_common import rehearsals
+from ascend_patches.patches.v2_common import histories, rehearsals
 
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
@@ -39,8 +38,7 @@ def apply_bad_words(
     expanded_local_pos: torch.Tensor,
 ) -> None:
     if self.num_bad_words.np.take(idx_mapping_np).tobytes().strip(b"\0"):  # cheaper than `any`
-        history = (self.req_states.all_token_ids.gpu, self.req_states.total_len.gpu)
-        step = SlotStep(expanded_idx_mapping, input_ids, expanded_local_pos, *history)
+        step = (expanded_idx_mapping, input_ids, expanded_local_pos)
         _ours(self).apply(logits, step)
 
 
@@ -53,7 +51,7 @@ def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> torch.Ten
 def _ours(state: Any) -> SlotBadWords:
     if "_ascend_bad_words" not in vars(state):
         tokens, requests = state.bad_word_token_ids.gpu, state.req_states
-        ours = SlotBadWords(len(tokens), tokens.shape[1], requests.vocab_size, tokens.device)
+        ours = SlotBadWords(histories(requests), len(tokens), tokens.shape[1], requests.vocab_size)
         # The state may be older than the patch.
         for slot in state.num_bad_words.np.nonzero()[0].tolist():
             ends = state.bad_word_offsets.gpu[slot, : state.num_bad_words.np[slot] + 1].tolist()

@@ -7,12 +7,16 @@ import torch
 from ascend_patches.ops import slots
 
 
-def rehearsals(requests: Any) -> list[tuple[torch.Tensor, slots.SlotStep]]:
+def histories(requests: Any) -> slots.Histories:
+    return slots.Histories(requests.all_token_ids.gpu, requests.total_len.gpu)
+
+
+def rehearsals(requests: Any) -> list[tuple[torch.Tensor, slots.Step]]:
     """Steps that compile what a real one will launch, for `requests`, a fresh RequestState."""
-    history = (requests.all_token_ids.gpu, requests.total_len.gpu)
-    steps = slots.rehearsals(requests.vocab_size, _logits_dtypes(), *history)
+    device = requests.total_len.gpu.device
+    steps = slots.rehearsals(requests.vocab_size, _logits_dtypes(), device)
     # The interpreter compiles nothing, so one step shows all that there is to find.
-    return steps[:1] if history[1].device.type == "cpu" else steps
+    return steps[:1] if device.type == "cpu" else steps
 
 
 def _logits_dtypes() -> list[torch.dtype]:

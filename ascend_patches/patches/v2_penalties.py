@@ -5,8 +5,7 @@ from typing import Any
 import torch
 
 from ascend_patches.ops.slot_penalties import SlotPenalties
-from ascend_patches.ops.slots import SlotStep
-from ascend_patches.patches.v2_common import rehearsals
+from ascend_patches.patches.v2_common import histories, rehearsals
 
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
@@ -40,8 +39,7 @@ def apply_penalties(
     num_speculative_tokens: int = 0,
 ) -> None:
     if b"\1" in self.use_penalty.take(idx_mapping_np).tobytes():  # `any` costs a third of a launch
-        history = (self.req_states.all_token_ids.gpu, self.req_states.total_len.gpu)
-        step = SlotStep(expanded_idx_mapping, input_ids, expanded_local_pos, *history)
+        step = (expanded_idx_mapping, input_ids, expanded_local_pos)
         _ours(self).apply(logits, step, len(idx_mapping_np))
 
 
@@ -53,14 +51,15 @@ def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> torch.Ten
 
 def _ours(state: Any) -> SlotPenalties:
     if "_ascend_penalties" not in vars(state):
-        state._ascend_penalties = SlotPenalties(state.prompt_bin_mask, state.output_bin_counts)
+        tables = (state.prompt_bin_mask, state.output_bin_counts)
+        state._ascend_penalties = SlotPenalties(histories(state.req_states), *tables)
         # The state may be older than the patch.
         _admit(state, sorted(set(state.use_penalty.nonzero()[0]) - set(state._new_penalties_reqs)))
     return state._ascend_penalties
 
 
 def _admit(state: Any, slots: list[int]) -> None:
-    ours, requests = _ours(state), state.req_states
+    ours = _ours(state)
     strengths = (state.repetition_penalty, state.frequency_penalty, state.presence_penalty)
     ours.set_strengths(*(strength.np for strength in strengths))
-    ours.admit(slots, requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu)
+    ours.admit(slots, state.req_states.prompt_len.gpu)

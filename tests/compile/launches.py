@@ -4,9 +4,9 @@ from itertools import product
 
 from ascend_patches import runtime
 from ascend_patches.kernels import (
+    host_penalties,
     mrope,
     nan_count,
-    paged_penalties,
     slot_admission,
     slot_bad_words,
     slot_penalties,
@@ -32,26 +32,31 @@ def ints(*shape):
     return Tensor("i32", *shape)
 
 
+def prepared(module, *state):
+    return lambda *step: module.prepare(*state)(*step)
+
+
 def plans():
     yield from sampling_plans()
     for vocab in VOCABULARIES:
         tables = (ints(256, -(-vocab // 32)), ints(256, vocab), ints(256, 16 + 1184))
         history = (ints(256, 4096), ints(256))
-        new = (Tensor("i64", 8), history[0], ints(256), history[1])
+        new = (Tensor("i64", 8), *history, ints(256))
         yield f"{vocab}", slot_admission.admit, (*new, *tables)
         for dtype in FLOATS:
             logits = Tensor(dtype, 1024, vocab)
             yield f"{vocab}-{dtype}", nan_count.apply, (logits, ints(1024))
             for slot_type in ("i32", "i64"):
-                step = (logits, Tensor(slot_type, 1024), ints(1024), ints(1024), *history)
+                step = (logits, Tensor(slot_type, 1024), ints(1024), ints(1024))
                 name = f"{vocab}-{dtype}-{slot_type}"
-                yield name, slot_penalties.apply, (*step, 256, Tensor("fp32", 256, 3), *tables)
+                state = (*history, Tensor("fp32", 256, 3), *tables)
+                yield name, prepared(slot_penalties, *state), (*step, 256)
                 if vocab == VOCABULARIES[0]:
-                    yield name, slot_bad_words.apply, (*step, ints(256, 2052))
+                    yield name, prepared(slot_bad_words, *history, ints(256, 2052)), step
     for dtype in FLOATS:
-        pages = (ints(64, 2, runtime.profile.tiling.gather), ints(4, 99), ints(1024, 3))
+        lists = (ints(64, 2, 2048), ints(1024 * 6), 1000)
         strengths = (Tensor("fp32", 256),) * 3
-        yield dtype, paged_penalties.apply, (Tensor(dtype, 1024, 151_936), *pages, strengths)
+        yield dtype, host_penalties.apply, (Tensor(dtype, 1024, 151_936), *lists, strengths)
     for dtype, (name, layout) in product(FLOATS, ROTARY_LAYOUTS.items()):
         q_heads, k_heads, head, sections, *style = layout
         q, k = Tensor(dtype, 99, q_heads * head), Tensor(dtype, 99, k_heads * head)

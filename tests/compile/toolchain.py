@@ -1,5 +1,6 @@
 """Takes a kernel launch through Ascend's real compiler, with no chip and no CANN."""
 
+import math
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -34,8 +35,8 @@ class Tensor:
     def __init__(self, dtype, *shape):
         self.dtype, self.shape = dtype, shape
 
-    def stride(self, axis):
-        return self.shape[1] if axis < len(self.shape) - 1 else 1
+    def stride(self, axis=slice(None)):
+        return tuple(math.prod(self.shape[n + 1 :]) for n in range(len(self.shape)))[axis]
 
     def new_empty(self, shape):
         return Tensor(self.dtype, *shape)

@@ -45,7 +45,7 @@ def test_the_guard_catches_a_sync_and_a_compile():
 def test_after_the_warm_up_no_v2_batch_waits_or_compiles():
     rng, vocab = random.Random(0), 50_257
     empty = Slots([Request([0])], vocab)
-    for logits, step in slots.rehearsals(vocab, [torch.float32], empty.histories, empty.total_lens):
+    for logits, step in slots.rehearsals(vocab, [torch.float32], empty.total_lens.device):
         empty.penalties.apply(logits, step, 1)
         empty.words.apply(logits, step)
     for count in (1, 2, 16, 17, 300):
@@ -60,10 +60,10 @@ def test_after_the_warm_up_no_v2_batch_waits_or_compiles():
 
 
 def test_after_the_warm_up_no_v1_batch_waits_or_compiles():
-    from ascend_patches.ops import paged_penalties
+    from ascend_patches.ops import host_penalties
 
     rng = random.Random(0)
-    paged_penalties.warm(torch.device("cuda", 0))
+    host_penalties.warm(torch.device("cuda", 0))
     for count, drafts in ((1, 0), (2, 1), (16, 3), (301, 7)):
         for make, request in ((Lists, scenarios.penalised), (ListWords, scenarios.censored)):
             driver = make([request(rng, 5000, 99, 9, drafts) for _ in range(count)], 5000)

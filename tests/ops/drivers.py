@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from ascend_patches.checks.driver import Driver
-from ascend_patches.ops import host_bad_words, paged_penalties
+from ascend_patches.ops import host_bad_words, host_penalties
 from ascend_patches.ops.host_rows import HostRows
 from ascend_patches.ops.slot_bad_words import SlotBadWords
 from ascend_patches.ops.slot_penalties import SlotPenalties
-from ascend_patches.ops.slots import SlotStep
+from ascend_patches.ops.slots import Histories
 from ascend_patches.ops.watched_output import WatchedOutput
 from tests.ops.conftest import DEVICE
 
@@ -28,8 +28,9 @@ class Slots(Driver):
         self.prompt_lens, self.total_lens = np.zeros(count, int), self.ints([0] * count)
         self.bits = self.histories.new_zeros(count, -(-vocab // 32))
         self.counts = self.histories.new_zeros(count, vocab)
-        self.penalties = SlotPenalties(self.bits, self.counts, sparse_share)
-        self.words = SlotBadWords(count, 1024, vocab, DEVICE)
+        histories = Histories(self.histories, self.total_lens)
+        self.penalties = SlotPenalties(histories, self.bits, self.counts, sparse_share)
+        self.words = SlotBadWords(histories, count, 1024, vocab)
         self._join(range(count))
 
     def ints(self, values):
@@ -45,7 +46,7 @@ class Slots(Driver):
         slots = [self.slot(n) for n, r in enumerate(self.requests) for _ in self.depths(r)]
         inputs = [t for r in self.requests for t in ((r.output or r.prompt)[-1], *r.drafts)]
         rows = (slots, inputs, [depth for _, depth in self.rows()])
-        return SlotStep(*map(self.ints, rows), self.histories, self.total_lens)
+        return tuple(map(self.ints, rows))
 
     def process(self, logits):
         self.penalties.apply(logits, self.step(), len(self.requests))
@@ -75,7 +76,7 @@ class Slots(Driver):
         self.words.flush(self.prompt_lens)
         self.penalties.set_strengths(*np.array([strengths_of(r) for r in self.requests[::-1]]).T)
         slots = [self.slot(n) for n in indices if strengths_of(self.requests[n]) != (1, 0, 0)]
-        self.penalties.admit(slots, self.histories, self.ints(self.prompt_lens), self.total_lens)
+        self.penalties.admit(slots, self.ints(self.prompt_lens))
 
 
 class SlotWords(Slots):
@@ -113,7 +114,7 @@ class Lists(Driver):
 
     def process(self, logits):
         rows = self.host_rows()
-        paged_penalties.apply(logits, rows, self.prompts, self.strengths, self.first_token)
+        host_penalties.apply(logits, rows, self.prompts, self.strengths, self.first_token)
         return logits
 
     def advance(self, tokens):

@@ -5,9 +5,8 @@ import torch
 
 from ascend_patches import runtime
 from ascend_patches.checks.reference import Request
-from ascend_patches.ops import mrope, nan_count, paged_penalties
+from ascend_patches.ops import host_penalties, mrope, nan_count
 from ascend_patches.ops.host_rows import HostRows
-from ascend_patches.ops.slots import SlotStep
 from ascend_patches.profiles import PROFILES
 from tests.ops.drivers import Lists, Slots, SlotWords
 from tests.support.ascend_rules import launch_rules
@@ -47,10 +46,10 @@ def test_nor_does_it_for_the_nan_count_or_mrope(launches):
 def test_no_rows_launch_nothing(launches):
     driver = Slots([Request([1])], 8)
     nothing, none = torch.zeros(0, 8), torch.zeros(0, dtype=torch.int32)
-    step = SlotStep(none, none, none, driver.histories, driver.total_lens)
+    step = (none, none, none)
     driver.penalties.apply(nothing, step, 0)
     driver.words.apply(nothing, step)
-    paged_penalties.apply(nothing, HostRows([]), none, (none, none, none))
+    host_penalties.apply(nothing, HostRows([]), none, (none, none, none))
     nan_count.count(nothing)
     mrope.rotate(none, nothing, nothing, torch.zeros(9, 8), 8, [2, 1, 1], False, True)
     assert launches == []

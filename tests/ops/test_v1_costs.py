@@ -1,15 +1,14 @@
 """A V1 step's work follows its new tokens. These count the work; benchmarks time it."""
 
-import gc
 import pickle
 
 import pytest
 import torch
 
 from ascend_patches.checks.reference import Request
-from ascend_patches.ops import paged_penalties
+from ascend_patches.ops import host_penalties
 from ascend_patches.ops.host_rows import HostRows
-from ascend_patches.ops.token_pages import TokenPages
+from ascend_patches.ops.token_tallies import TokenTallies
 from ascend_patches.ops.watched_output import WatchedOutput
 from tests.cases import process
 from tests.ops.conftest import DEVICE
@@ -22,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 def test_a_filled_in_placeholder_counts_without_a_recount(watched, mocker):
     driver = Lists([Request([0], [2, -1], presence=1.0)], 4, watched)
     assert process(driver, [0] * 4)[0, 0].tolist() == [0, 0, -1, 0]
-    recount = mocker.spy(TokenPages, "_admit")
+    recount = mocker.spy(TokenTallies, "_admit")
     driver.outputs[0][-1] = 3
     driver.outputs[0].append(-1)
     assert process(driver, [0] * 4)[0, 0].tolist() == [0, 0, -1, -1]
@@ -31,7 +30,7 @@ def test_a_filled_in_placeholder_counts_without_a_recount(watched, mocker):
 
 @pytest.mark.parametrize("watched", [True, False])
 def test_a_step_uploads_as_much_after_a_long_history_as_after_a_short_one(watched, mocker):
-    upload, sizes = mocker.spy(paged_penalties, "upload"), []
+    upload, sizes = mocker.spy(host_penalties, "upload"), []
     for repeats in (1, 5000):
         requests = [Request([0, 1] * n, [2, 3] * repeats, presence=1.0) for n in (1, repeats)]
         driver = Lists(requests, 8, watched)
@@ -42,12 +41,13 @@ def test_a_step_uploads_as_much_after_a_long_history_as_after_a_short_one(watche
     assert sizes[0] == sizes[1] < 30
 
 
-def test_a_finished_requests_pages_are_used_again():
-    pool = TokenPages(DEVICE, 0, 10_000, 128)
-    for _ in range(20):
-        pool.catch_up([WatchedOutput([], range(5000), True)], None)
-        gc.collect(0)
-    assert len(pool.free) == 64
+def test_a_finished_requests_slot_is_used_again():
+    tallies, used = TokenTallies(DEVICE, 0, 100), set()
+    for first in range(20):
+        slots, lengths = tallies.catch_up([WatchedOutput([], range(first, 50), True)], None)
+        used.add(slots[0])
+        assert lengths == [50 - first]
+    assert len(used) == 1
 
 
 def test_bad_words_are_one_write_a_step():
