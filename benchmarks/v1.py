@@ -107,10 +107,15 @@ def step(device: torch.device, **shape: int) -> dict[str, Any]:
         batch = _Batch(who, samplers, shape, device)
         batch.advance()
         results[who] = batch.step(logits.copy_(fresh))[-64:].clone()
-        # A peer's step takes up to seconds, and has no upkeep to average over.
-        block = 16 if who == "ours" else 1
+        # A peer's step takes up to seconds.
+        blocks = 25 if who == "ours" else 5
         timings[who] = measure(
-            functools.partial(batch.step, logits), device, batch.advance, 3, block, repeatable=False
+            functools.partial(batch.step, logits),
+            device,
+            batch.advance,
+            blocks,
+            1,
+            repeatable=False,
         )
     assert_same(results)
     return compare(f"v1_penalties_{device.type}", shape, timings)

@@ -10,9 +10,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from itertools import compress
-from operator import attrgetter
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import triton
@@ -22,8 +20,6 @@ from ascend_patches.errors import KernelError, summarise
 
 if TYPE_CHECKING:
     from torch import device as Device
-
-_DTYPE = attrgetter("dtype")
 
 
 @functools.cache
@@ -53,7 +49,7 @@ class Launcher:
     def __init__(self, kernel: Any, *fixed: Any, warps: int = 4) -> None:
         self._kernel, self._fixed, self._warps = kernel, fixed, warps
         self._starters: dict[tuple[Any, ...], Callable[..., None]] = {}
-        self._masks: tuple[list[bool], ...] = ([], [], [])
+        self._indices: tuple[Collection[int], ...] = ([], [], [])
 
     def __call__(self, programs: int, *leading: Any) -> None:
         try:
@@ -68,14 +64,16 @@ class Launcher:
             raise KernelError(f"{name} does not launch ({summarise(error)})") from error
 
     def _form_of(self, leading: tuple[Any, ...]) -> tuple[Any, ...]:
-        """All that Triton may compile apart."""
-        tensors, aligned, scalars = self._masks
-        return (
-            leading[0].device,
-            *map(_DTYPE, compress(leading, tensors)),
-            *[tensor.data_ptr() % 16 for tensor in compress(leading, aligned)],
-            *compress(leading, scalars),
-        )
+        """All that Triton may compile apart. Plain loops are the fastest way to so short a key."""
+        tensors, aligned, scalars = self._indices
+        form = [leading[0].get_device()]
+        for index in tensors:
+            form.append(leading[index].dtype)
+        for index in aligned:
+            form.append(leading[index].data_ptr() % 16)
+        for index in scalars:
+            form.append(leading[index])
+        return tuple(form)
 
     def _through_triton(self, programs: int, leading: tuple[Any, ...]) -> None:
         device, arguments = leading[0].device, (*leading, *self._fixed)
@@ -84,23 +82,19 @@ class Launcher:
         binary = self._kernel.run(*arguments, grid=(programs,), warmup=False, **options)
         if binary is None:
             return  # the interpreter
-        kinds = [
-            (hasattr(value, "data_ptr"), not parameter.do_not_specialize)
-            for value, parameter in zip(leading, self._kernel.params, strict=False)
-        ]
-        self._masks = (
-            [tensor for tensor, _ in kinds],
-            [tensor and specialised for tensor, specialised in kinds],
-            [specialised and not tensor for tensor, specialised in kinds],
-        )
+        tensors = [index for index, value in enumerate(leading) if hasattr(value, "data_ptr")]
+        params = self._kernel.params[: len(leading)]
+        specialised = {param.num for param in params if not param.do_not_specialize}
+        self._indices = (tensors, specialised & set(tensors), specialised - set(tensors))
         # Triton 3.2 leaves the constants out of a binary's signature.
-        count, fixed = len(binary.src.signature), self._fixed
+        count, index = len(binary.src.signature), device.index
+        fixed = arguments[len(leading) : count]
         run, stream_of = binary.run, triton.runtime.driver.active.get_current_stream
         # After the binary come a profiler's metadata and its two hooks.
         handles = (binary.function, binary.packed_metadata, None, None, None)
 
         def start(programs: int, leading: tuple[Any, ...]) -> None:
-            run(programs, 1, 1, stream_of(device.index), *handles, *(leading + fixed)[:count])
+            run(programs, 1, 1, stream_of(index), *handles, *leading[:count], *fixed)
 
         self._starters[self._form_of(leading)] = start
 

@@ -26,6 +26,7 @@ class _Step(NamedTuple):
     table: torch.Tensor
     plan: torch.Tensor  # for each row: its request, slot and list's length, then its drafts
     lengths: Array
+    longest: int
     strengths: Strengths
 
 
@@ -59,8 +60,9 @@ def apply(
     parts = (plan.ravel(), *tallies.take_changes())
     packed = upload(np.concatenate(parts, dtype=np.int32), logits.device)
     on_device, cells, values = packed.split_with_sizes([len(part) for part in parts])
-    step = _Step(tallies.mirror(cells, values), on_device, plan[:, 2], strengths)
-    if step.lengths.any():
+    table = tallies.mirror(cells, values)
+    step = _Step(table, on_device, plan[:, 2], int(plan[:, 2].max()), strengths)
+    if step.longest:
         preferred = _with_triton if logits.stride(1) == 1 else _with_torch
         backend.run(OPERATION, preferred, _with_torch, logits, step)
 
@@ -81,8 +83,7 @@ def _drafts_by_row(rows: HostRows, counts: Array, tokens: Array, tallies: TokenT
 
 def _with_triton(logits: torch.Tensor, step: _Step) -> None:
     strengths = [strength.contiguous() for strength in step.strengths]
-    longest = int(step.lengths.max())
-    backend.kernels("host_penalties").apply(logits, step.table, step.plan, longest, strengths)
+    backend.kernels("host_penalties").apply(logits, step.table, step.plan, step.longest, strengths)
 
 
 def _with_torch(logits: torch.Tensor, step: _Step) -> None:

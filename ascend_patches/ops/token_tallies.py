@@ -32,6 +32,25 @@ def flatten(lists: Sequence[list[int]]) -> tuple[Array, Array]:
     return lengths, np.fromiter(chain.from_iterable(lists), np.int64)
 
 
+def _array(values: list[int]) -> Array:
+    return np.fromiter(values, np.int64, len(values))
+
+
+def _take_unread(outputs: Sequence[WatchedOutput], slots: list[int]) -> tuple[list[int], list[int]]:
+    """Return the new tokens and each one's slot. This loop is a third of a step's cost."""
+    tokens, owners = [], []
+    for output, slot in zip(outputs, slots, strict=True):
+        read, length = output.read, len(output)
+        if read == length - 1:
+            tokens.append(output[read])
+            owners.append(slot)
+        elif read < length:
+            tokens += output[read:]
+            owners += [slot] * (length - read)
+        output.read = length
+    return tokens, owners
+
+
 class TokenTallies:
     """A table `[slots, 2, room]` of tokens, then counts, for the ids from `first` on.
 
@@ -50,7 +69,8 @@ class TokenTallies:
         self._mirror = torch.zeros(0, dtype=torch.int32, device=device)
         self._written: list[tuple[Array, Array]] = []
         self._batch: list[Tally | None] = []
-        self._slots = np.zeros(0, np.int64)
+        self._slot_list: list[int] = []
+        self._slots = _array([])
 
     def catch_up(
         self, outputs: Sequence[WatchedOutput], drafts: tuple[Array, Array] | None
@@ -59,19 +79,18 @@ class TokenTallies:
         if [output.tally for output in outputs] != self._batch:
             self._change_batch(outputs)
         slots = self._slots
-        tails = [output[output.read :] for output in outputs]
-        if any(tails):
-            for output in outputs:
-                output.read = len(output)
-            keys = self._keys(slots, *flatten(tails))
+        tokens, owners = _take_unread(outputs, self._slot_list)
+        if tokens:
+            keys = self._keys(_array(owners), _array(tokens))
             self._remember(keys)
             counted = (keys // self.vocab, self._places[keys] - 1)
             np.add.at(self._table.reshape(-1), self._cells(*counted) + self.room, np.int32(1))
             self._written.append(counted)
         lengths = self._lengths
         if drafts is not None:
-            _, owners, _ = self._append_unlisted(self._keys(slots, *drafts), _ONLY_DRAFTED)
-            lengths = lengths + np.bincount(owners, minlength=len(lengths))
+            keys = self._keys(slots.repeat(drafts[0]), drafts[1])
+            _, lengthened, _ = self._append_unlisted(keys, _ONLY_DRAFTED)
+            lengths = lengths + np.bincount(lengthened, minlength=len(lengths))
         return slots, lengths[slots]
 
     @property
@@ -97,12 +116,12 @@ class TokenTallies:
 
     def _change_batch(self, outputs: Sequence[WatchedOutput]) -> None:
         self._batch = []  # frees the slots of requests that have finished
-        slots = []
+        self._slot_list = []
         for output in outputs:
             if output.tally is None or output.tally.owner is not self:
                 output.tally, output.read = self._admit(output), 0
-            slots.append(output.tally.slot)
-        self._batch, self._slots = [output.tally for output in outputs], np.array(slots)
+            self._slot_list.append(output.tally.slot)
+        self._batch, self._slots = [output.tally for output in outputs], _array(self._slot_list)
 
     def _admit(self, output: WatchedOutput) -> Tally:
         if not self.free:
@@ -112,7 +131,7 @@ class TokenTallies:
         self._lengths[slot], self._penalised[slot] = 0, output.penalised
         if output.penalised:
             prompt = np.asarray(output.prompt, np.int64)
-            self._remember(self._keys(np.array([slot]), np.array([len(prompt)]), prompt))
+            self._remember(self._keys(np.full(len(prompt), slot), prompt))
         return Tally(self, slot)
 
     def _add_slots(self) -> None:
@@ -127,9 +146,10 @@ class TokenTallies:
         self._places[slots * self.vocab + self._table[slots, 0, places]] = places + 1
         self.free += range(held, held + added)
 
-    def _keys(self, slots: Array, counts: Array, tokens: Array) -> Array:
-        owners, columns = slots.repeat(counts), tokens - self.first
-        ours = (columns >= 0) & (columns < self.vocab) & self._penalised[owners]
+    def _keys(self, owners: Array, tokens: Array) -> Array:
+        columns = tokens - self.first
+        # Read as unsigned, a negative column is out of range too.
+        ours = (columns.view(np.uint64) < self.vocab) & self._penalised[owners]
         return (owners * self.vocab + columns)[ours]
 
     def _remember(self, keys: Array) -> None:

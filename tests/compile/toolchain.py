@@ -41,6 +41,9 @@ class Tensor:
     def new_empty(self, shape):
         return Tensor(self.dtype, *shape)
 
+    def get_device(self):
+        return 0
+
     def data_ptr(self):
         return 0
 

@@ -1,6 +1,7 @@
 """The sizes at which upstream's launches pass Ascend's limit, and shards of the vocabulary."""
 
 import random
+from itertools import pairwise
 
 import pytest
 import torch
@@ -65,7 +66,7 @@ def test_each_ranks_slice_equals_that_slice_of_the_whole(make, answer):
     request.bad_words = [[token] for token in edges[::2]] + [[edges[4], t] for t in edges[1::2]]
     whole = torch.randn(len(request.drafts) + 1, 50_257)
     expected = answer(whole, make([request], 50_257).rows())
-    for start, end in zip(starts, starts[1:], strict=False):
+    for start, end in pairwise(starts):
         shard = whole[:, start:end].to(DEVICE, copy=True)
         make([request], end - start, first_token=start).process(shard)
         torch.testing.assert_close(shard.cpu(), expected[:, start:end])
