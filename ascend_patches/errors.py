@@ -15,7 +15,8 @@ class KernelError(PatchError):
 def suggest(typed: str, known: Iterable[str]) -> str:
     """Name the known word that is nearest to a mistyped one."""
     by_lower = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.5)
+    # A lower cutoff would answer "enable" with "false".
+    nearest = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.6)
     if nearest:
         return f"Did you mean {by_lower[nearest[0]]}?"
     return f"Use one of: {', '.join(by_lower.values())}."

@@ -1,6 +1,7 @@
 """The file in which `bench --save` keeps what it measured on a chip."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,8 @@ _FORMAT = 1
 def path_of(environ: Mapping[str, str]) -> Path:
     config = environ.get("XDG_CONFIG_HOME") or "~/.config"
     chosen = environ.get("ASCEND_PATCHES_TUNING") or f"{config}/ascend_patches/tuning.json"
-    return Path(chosen).expanduser()
+    # Path.expanduser raises for a user with no home, as in many containers.
+    return Path(os.path.expanduser(chosen))
 
 
 def chip_of(facts: Facts) -> str:
@@ -26,7 +28,7 @@ def chip_of(facts: Facts) -> str:
 
 def save(path: Path, chip: str, sparse_share: float) -> None:
     content = {"format": _FORMAT, "chip": chip, "sparse_share": sparse_share}
-    draft = path.with_name(f"{path.name}.draft")
+    draft = Path(f"{path}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_text(json.dumps(content, indent=2) + "\n")
@@ -51,8 +53,10 @@ def load(path: Path, chip: str) -> float:
         problem = str(error)
     except OSError as error:
         problem = f"it cannot be read ({error.strerror})"
-    except (ValueError, KeyError, TypeError) as error:
-        problem = f"it is damaged ({type(error).__name__}: {error})"
+    except KeyError as error:
+        problem = f"it is damaged ({error} is missing)"
+    except (ValueError, TypeError) as error:
+        problem = f"it is damaged ({error})"
     else:
         return float(share)
     raise PatchError(
@@ -65,7 +69,8 @@ def tuned(facts: Facts, environ: Mapping[str, str]) -> Profile:
     """Return the machine's profile with the saved measurement in it, if there is one."""
     profile, path = facts.profile, path_of(environ)
     assert profile is not None
-    if not (environ.get("ASCEND_PATCHES_TUNING") or path.exists()):
+    # Path.exists raises where the home folder is closed to us.
+    if not (environ.get("ASCEND_PATCHES_TUNING") or os.path.exists(path)):
         return profile
     share = load(path, chip_of(facts))
     return replace(profile, tiling=replace(profile.tiling, sparse_share=share))

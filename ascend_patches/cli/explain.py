@@ -3,6 +3,9 @@
 import argparse
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.gating.decision import describe_range, targets_of
@@ -23,7 +26,7 @@ def run(args: argparse.Namespace) -> Report:
         "upstream": patch.upstream,
         "remove_when": patch.remove_when,
         "toggle": patch.toggle,
-        "vllm": describe_range(patch.when.vllm & patch.tested_vllm),
+        "vllm": describe_range(_tightest(patch.when.vllm & patch.tested_vllm)),
         "vllm_ascend": describe_range(patch.when.vllm_ascend),
         "cann": describe_range(patch.cann),
         "needs": sorted(patch.when.needs),
@@ -38,3 +41,12 @@ def run(args: argparse.Namespace) -> Report:
         for index, line in enumerate(value if isinstance(value, list) else [value])
     ]
     return Report(data, table(("patch", patch.id), rows))
+
+
+def _tightest(span: SpecifierSet) -> SpecifierSet:
+    """Keep one lower and one upper bound, of those that the entry and its file give."""
+    kept = [clause for clause in span if clause.operator not in (">=", "<")]
+    for operator, pick in ((">=", max), ("<", min)):
+        if bounds := [clause for clause in span if clause.operator == operator]:
+            kept.append(pick(bounds, key=lambda clause: Version(clause.version)))
+    return SpecifierSet(",".join(map(str, kept)))

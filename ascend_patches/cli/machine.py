@@ -24,19 +24,30 @@ def patch_named(name: str) -> Patch:
     return patches[name.lower()]
 
 
+def is_for_another_machine(args: argparse.Namespace) -> bool:
+    return bool(args.vllm or args.device or args.vllm_ascend or args.cann)
+
+
 def states(args: argparse.Namespace) -> tuple[Facts, list[PatchStatus]]:
-    if not (args.vllm or args.device or args.vllm_ascend or args.cann):
-        return here()
     manager = process.manager()
+    if not is_for_another_machine(args):
+        # Whoever strict mode has stopped comes here to see why.
+        manager.notices.strict = False
+        return here()
     profile = profile_named(args.device, "--device") if args.device else manager.settings.device
     vllm = args.vllm or os.environ.get("VLLM_VERSION") or installed_version("vllm")
     if not (profile and vllm):
         raise PatchError("to answer for another machine, give --vllm VERSION --device PROFILE.")
+    # This machine's vLLM comes with this machine's plugin.
+    vllm_ascend = args.vllm_ascend or ("" if args.vllm else installed_version("vllm_ascend"))
+    cure = "Name a release such as 0.26.0."
     facts = Facts(
-        vllm=base_release(vllm, "--vllm"),
+        vllm=base_release(vllm, "--vllm", cure)
+        if args.vllm
+        else base_release(vllm, "vLLM's version"),
         profile=profile,
-        vllm_ascend=base_release(args.vllm_ascend, "--vllm-ascend") if args.vllm_ascend else None,
-        cann=base_release(args.cann, "--cann") if args.cann else None,
+        vllm_ascend=base_release(vllm_ascend, "--vllm-ascend", cure) if vllm_ascend else None,
+        cann=base_release(args.cann, "--cann", "Name one such as 8.5.0.") if args.cann else None,
     )
     decisions = decide_all(manager.patches, facts, manager.settings)
     return facts, [PatchStatus(name, d.state, d.reason) for name, d in decisions.items()]

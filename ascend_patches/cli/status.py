@@ -1,27 +1,27 @@
 """`ascend-patches status`."""
 
 import argparse
-import os
 from dataclasses import asdict
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.errors import PatchError
-from ascend_patches.patching import live, workers
+from ascend_patches.patching import live, process
 
 
 def run(args: argparse.Namespace) -> Report:
     if args.live:
-        if args.vllm or args.device or args.vllm_ascend or args.cann:
+        if machine.is_for_another_machine(args):
             raise PatchError("--live shows this host, so it takes no other machine's versions.")
         return _live()
     facts, records = machine.states(args)
     described = machine.describe(facts)
-    warnings = [text for text in (workers.plugin_exclusion(os.environ), *facts.problems) if text]
+    warnings = process.manager().notices.warnings
     rows = [(r.id, r.state, r.backend, r.reason) for r in records]
+    states = table(("PATCH", "STATE", "BACK END", "REASON"), rows)
     return Report(
         {"patches": list(map(asdict, records)), "machine": described, "warnings": warnings},
-        f"{machine.headline(described)}\n\n{table(('PATCH', 'STATE', 'BACK END', 'REASON'), rows)}",
+        f"{machine.headline(described)}\n\n{states}".lstrip(),
         ok=all(record.state != "failed" for record in records),
     )
 
@@ -29,7 +29,9 @@ def run(args: argparse.Namespace) -> Report:
 def _live() -> Report:
     found = live.workers()
     sections = [
-        f"worker {worker['pid']}, rank {worker['rank']}, of server process {worker['parent']}\n"
+        f"worker {worker['pid']}, "
+        + ("" if worker["rank"] is None else f"rank {worker['rank']}, ")
+        + f"of server process {worker['parent']}\n"
         + table(
             ("PATCH", "STATE", "BACK END", "CALLS", "REASON"),
             [
@@ -39,5 +41,9 @@ def _live() -> Report:
         )
         for worker in found
     ]
-    nobody = "No patched worker runs on this host. If a server does, check its VLLM_PLUGINS."
-    return Report({"workers": found}, "\n\n".join(sections) or nobody)
+    nobody = (
+        "No patched worker runs on this host. If a server does, check its VLLM_PLUGINS, and that "
+        "ASCEND_PATCHES_LIVE_DIR (default: /tmp) is the same folder for it as here."
+    )
+    ok = all(patch["state"] != "failed" for worker in found for patch in worker["patches"])
+    return Report({"workers": found}, "\n\n".join(sections) or nobody, ok)

@@ -55,7 +55,7 @@ def decide(patch: Patch, facts: Facts, settings: Settings) -> Decision:
         return objection
     targets = targets_of(patch, facts)
     if all(target.optional for target in targets):
-        return Decision("skipped", f"vLLM {facts.vllm} has no target for it")
+        return Decision("skipped", f"no such target: its entry has none for vLLM {facts.vllm} here")
     waiting = ", ".join(dict.fromkeys(t.symbol.module for t in targets if not t.optional))
     return Decision("pending", f"will apply when {waiting} loads", targets)
 
@@ -85,10 +85,11 @@ def describe_range(span: SpecifierSet) -> str:
 
 def _machine_objection(patch: Patch, facts: Facts) -> str:
     if facts.profile is None:
-        found = facts.problems[0] if facts.problems else "no Ascend NPU was found"
-        return f"{found.rstrip('.')}. To try the patches without one, set ASCEND_PATCHES_DEVICE"
+        if facts.problems:
+            return facts.problems[0].rstrip(".")
+        return "no Ascend NPU was found. To try the patches without one, set ASCEND_PATCHES_DEVICE"
     if facts.vllm is None:
-        return "vLLM is not installed"
+        return facts.why_no_vllm
     here = f"this machine ({facts.profile.name})"
     for missing in sorted(patch.when.needs - facts.capabilities):
         return f"needs {CAPABILITIES[missing]}, which {here} lacks"
@@ -110,10 +111,15 @@ def _version_objection(patch: Patch, facts: Facts) -> Decision | None:
         if version is None:
             continue
         if version not in tested:
-            reason = (
-                f"{name} {version} is outside the tested range {describe_range(tested)}. Run "
-                f"`ascend-patches drift`, then set {patch.toggle}=force, or upgrade ascend_patches"
+            cure = (
+                "Upgrade ascend_patches, or run `ascend-patches drift` on that release and then "
+                f"set {patch.toggle}=force"
             )
+            # A clone without tags builds as 0.1.devN.
+            if name == "vLLM" and version.release < (0, 2):
+                cure = "For a source build, set VLLM_VERSION to the release that it follows"
+            span = describe_range(tested)
+            reason = f"{name} {version} is outside the tested range {span}. {cure}"
             return Decision("skipped", reason, untested=True)
         if version not in pinned:
             return Decision("skipped", f"is for {name} {describe_range(pinned)}, not {version}")

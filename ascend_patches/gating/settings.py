@@ -36,8 +36,9 @@ def is_enabled(environ: Mapping[str, str]) -> bool:
 
 
 def site_registries(environ: Mapping[str, str]) -> list[Path]:
-    paths = environ.get("ASCEND_PATCHES_REGISTRY", "").split(os.pathsep)
-    return [Path(path.strip()).expanduser() for path in paths if path.strip()]
+    names = map(str.strip, environ.get("ASCEND_PATCHES_REGISTRY", "").split(os.pathsep))
+    # A script that appends to the variable may well run twice.
+    return list(dict.fromkeys(Path(os.path.expanduser(name)) for name in names if name))
 
 
 def parse(environ: Mapping[str, str], patches: Iterable[Patch]) -> Settings:
@@ -72,5 +73,5 @@ def _boolean(environ: Mapping[str, str], name: str, default: bool, *others: str)
     value = _value(environ, name)
     if value and value not in BOOLEANS:
         hint = suggest(value, ["0", "1", "false", "true", "off", "on", *others])
-        raise PatchError(f"{name}={environ[name]} is not a value that it takes. {hint}")
+        raise PatchError(f"{name}={environ[name]} is not a valid value. {hint}")
     return BOOLEANS.get(value, default)

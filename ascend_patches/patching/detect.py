@@ -1,6 +1,7 @@
 """Finds the facts about this machine without initialising its device, since vLLM may fork."""
 
 import importlib
+import importlib.machinery
 import importlib.metadata
 import importlib.util
 import re
@@ -11,7 +12,7 @@ from types import ModuleType
 
 from packaging.version import Version
 
-from ascend_patches.errors import summarise
+from ascend_patches.errors import PatchError, summarise
 from ascend_patches.gating.facts import Facts, base_release
 from ascend_patches.kernels.libdevice import cann_libdevice
 from ascend_patches.profiles import UNKNOWN_ASCEND, Profile, profile_of_chip
@@ -46,18 +47,28 @@ def detect(environ: Mapping[str, str], chosen: Profile | None) -> Facts:
                 f"Triton does not import ({summarise(error)}), so the patches use torch and those "
                 "that need Triton are skipped. Install the triton-ascend that vllm-ascend pins."
             )
-    vllm = environ.get("VLLM_VERSION", "").strip()
-    origin = "VLLM_VERSION" if vllm else "vLLM's version"
-    vllm = vllm or installed_version("vllm")
+    vllm, why_no_vllm = None, Facts.why_no_vllm
+    if override := environ.get("VLLM_VERSION", "").strip():
+        vllm = base_release(override, "VLLM_VERSION", "Name a release such as 0.26.0.")
+    elif installed := installed_version("vllm"):
+        cure = "Nothing is patched until VLLM_VERSION names the release that this build follows."
+        try:
+            vllm = base_release(installed, "vLLM's version", cure)
+        except PatchError as error:
+            # A source tree that was never built says "dev". That is no bad setting of ours.
+            why_no_vllm = str(error).rstrip(".")
+            if profile:
+                problems.append(str(error))
     vllm_ascend = installed_version("vllm_ascend")
     return Facts(
-        vllm=base_release(vllm, origin) if vllm else None,
+        vllm=vllm,
         vllm_ascend=base_release(vllm_ascend, "vllm-ascend's version") if vllm_ascend else None,
         profile=profile,
         cann=cann,
         chip=chip,
         detected=bool(chip) and chosen is None,
         problems=tuple(problems),
+        why_no_vllm=why_no_vllm,
     )
 
 
@@ -72,10 +83,22 @@ def installed_version(package: str) -> str:
         return ""
 
 
-def is_importable(package: str) -> bool:
-    if package in sys.modules:
-        return sys.modules[package] is not None
-    return importlib.util.find_spec(package) is not None
+def is_importable(module: str) -> bool:
+    """Import nothing, unlike importlib.util.find_spec, which imports a module's parents."""
+    if module in sys.modules:
+        return sys.modules[module] is not None
+    return _spec_of(module) is not None
+
+
+def _spec_of(module: str) -> importlib.machinery.ModuleSpec | None:
+    parent, _, name = module.rpartition(".")
+    if not parent:
+        return importlib.util.find_spec(name)
+    if parent in sys.modules:
+        folders = getattr(sys.modules[parent], "__path__", None)
+    else:
+        folders = getattr(_spec_of(parent), "submodule_search_locations", None)
+    return importlib.machinery.PathFinder.find_spec(name, list(folders or ()))
 
 
 def _ask_torch_npu(torch_npu: ModuleType) -> tuple[str, Version | None]:
@@ -90,7 +113,7 @@ def _ask_torch_npu(torch_npu: ModuleType) -> tuple[str, Version | None]:
 
 
 def _chip_of_vllm_ascend_build() -> str:
-    if not is_importable("vllm_ascend"):
+    if not is_importable("vllm_ascend._build_info"):
         return UNKNOWN_ASCEND.name
     build = importlib.import_module("vllm_ascend._build_info")
     return str(getattr(build, "__device_type__", UNKNOWN_ASCEND.name))

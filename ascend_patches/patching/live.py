@@ -32,7 +32,7 @@ def publish(snapshot: Snapshot) -> None:
         _snapshot = snapshot
         _start()
         # vLLM does not call plugins again in a forked worker.
-        os.register_at_fork(after_in_child=_start)
+        os.register_at_fork(after_in_child=_start_in_child)
 
 
 def workers() -> list[dict[str, Any]]:
@@ -40,7 +40,7 @@ def workers() -> list[dict[str, Any]]:
     found = []
     for lock in _root().glob("ascend_patches-*/*.lock"):
         # A worker may end at any point, and another user's folder may be closed to us.
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             if _is_held(lock):
                 found.append(json.loads(lock.with_suffix(".json").read_text()))
             else:
@@ -57,6 +57,11 @@ def _start() -> None:
     threading.Thread(target=_report_forever, name="ascend_patches.live", daemon=True).start()
 
 
+def _start_in_child() -> None:
+    runtime.calls.clear()  # or any helper that a worker forks would pass for a worker
+    _start()
+
+
 def _report_forever() -> None:
     assert _snapshot is not None
     # Front ends and engine cores load plugins too, but have no rank and sample nothing.
@@ -68,7 +73,7 @@ def _report_forever() -> None:
         while True:
             rank = _rank() if rank is None else rank
             state = (rank, _snapshot())
-            if state != written or not lock.exists():
+            if state != written or not (lock.exists() and lock.with_suffix(".json").exists()):
                 lock = lock if lock.exists() else _claim()  # a cleaner of /tmp has been by
                 report = {"pid": os.getpid(), "parent": os.getppid(), "rank": rank}
                 draft = lock.with_suffix(".draft")
@@ -95,9 +100,14 @@ def _claim() -> Path:
     unnamed = lock.with_suffix(".new")
     fcntl.lockf(os.open(unnamed, os.O_CREAT | os.O_RDWR, 0o644), fcntl.LOCK_EX)
     unnamed.replace(lock)
-    owner = os.getpid()
-    atexit.register(lambda: os.getpid() == owner and _remove(lock))
+    atexit.register(_leave, lock, os.getpid())
     return lock
+
+
+def _leave(lock: Path, owner: int) -> None:
+    # A forked child inherits this handler, but not the lock.
+    if os.getpid() == owner:
+        _remove(lock)
 
 
 def _is_held(lock: Path) -> bool:

@@ -13,22 +13,13 @@ from ascend_patches.errors import PatchError, summarise
 from ascend_patches.gating import settings
 from ascend_patches.gating.decision import decide_all
 from ascend_patches.gating.facts import Facts
-from ascend_patches.patching.sites import Binding
-from ascend_patches.profiles import UNKNOWN_ASCEND
+from ascend_patches.patching.notices import Notices, PatchStatus, failures
+from ascend_patches.patching.sites import SEE_DRIFT, Binding
 from ascend_patches.registry import loader
 from ascend_patches.registry.records import Patch, Target
 from ascend_patches.runtime import logger
 
-
-@dataclass(frozen=True)
-class PatchStatus:
-    """`state` is applied, pending, skipped, disabled or failed. `backend` is triton or torch."""
-
-    id: str
-    state: str
-    reason: str
-    calls: int = 0
-    backend: str | None = None
+__all__ = ["Manager", "PatchStatus"]
 
 
 @dataclass
@@ -51,7 +42,6 @@ class Manager:
         self._lock = threading.RLock()
         self._decided = False
         self._loaded: set[str] = set()
-        self._stops: list[str] = []
         # vLLM swallows an error in a plugin's import, so nothing raises until that is over.
         self._may_raise = False
         self.facts: Facts | None = None
@@ -68,6 +58,7 @@ class Manager:
             # The master switch must work whatever else is wrong.
             self.settings = settings.Settings(enabled=enabled)
             self.error = error if enabled else None
+        self.notices = Notices(self.settings.strict)
         self._progress = [_Progress(p, "pending", "vLLM is not loaded") for p in self.patches]
 
     def arm(self) -> None:
@@ -85,11 +76,12 @@ class Manager:
 
     def start(self) -> None:
         """Apply what can be applied, and raise what must stop a server from starting."""
-        self._decide()
-        self.advance()
+        records = self.status()
         if self.error:
             raise PatchError(f"ascend_patches: {self.error}")
-        self._raise_if_strict()
+        for message in failures(records):
+            self.notices.complain(message)
+        self.notices.raise_if_strict()
         if not self.is_active():
             runtime.note_use()
 
@@ -97,8 +89,7 @@ class Manager:
         return any(progress.state in ("pending", "applied") for progress in self._progress)
 
     def status(self) -> list[PatchStatus]:
-        self._decide()
-        self.advance()
+        self.advance(decide=True)
         return self.snapshot()
 
     def snapshot(self) -> list[PatchStatus]:
@@ -112,19 +103,24 @@ class Manager:
                 if progress.state in ("pending", "applied"):
                     progress.end("disabled", "reverted by ascend_patches.revert()")
 
-    def advance(self) -> None:
+    def advance(self, decide: bool = False) -> None:
         """Bind every target whose module has finished loading."""
         with self._lock:
-            if self._is_loaded("vllm"):
-                self._decide()
-            for progress in self._progress:
-                self._bind(progress)
+            # A stop raised into an import of our own would pass for that import's fault.
+            may_raise, self._may_raise = self._may_raise, False
+            try:
+                if decide or self._is_loaded("vllm"):
+                    self._decide()
+                for progress in self._progress:
+                    self._bind(progress)
+            finally:
+                self._may_raise = may_raise
 
     def _on_import(self, module: ModuleType) -> None:
         self._loaded.add(module.__name__)
         self.advance()
         if self._may_raise:
-            self._raise_if_strict()
+            self.notices.raise_if_strict()
 
     def _is_loaded(self, name: str) -> bool:
         module = sys.modules.get(name)
@@ -147,17 +143,23 @@ class Manager:
                 decision = decisions[progress.patch.id]
                 progress.state, progress.reason = decision.state, decision.reason
                 progress.unbound = list(decision.targets)
-            for problem in facts.problems:
-                self._complain(problem)
-            if untested := [name for name, decision in decisions.items() if decision.untested]:
-                self._complain(f"{', '.join(untested)} skipped: {decisions[untested[0]].reason}.")
-            if facts.profile is UNKNOWN_ASCEND:
-                logger.warning(
-                    "ascend_patches: the chip %r is unknown to this release, so the patches use "
-                    "their torch back end. Set ASCEND_PATCHES_DEVICE to a profile that fits it.",
-                    facts.chip,
-                )
-            runtime.on_first_use = self._announce
+            self.notices.of_machine(facts)
+            self.notices.of_untested(self.patches, decisions)
+            for progress in self._progress:
+                self._check_modules_exist(progress)
+            runtime.on_first_use = lambda: self.notices.announce(self.snapshot(), facts)
+
+    def _check_modules_exist(self, progress: _Progress) -> None:
+        """A patch would otherwise wait for ever, in silence, for a module that has moved."""
+        for symbol in [target.symbol for target in progress.unbound if not target.optional]:
+            # Late, as in _find_facts.
+            from ascend_patches.patching.detect import is_importable
+
+            if not is_importable(symbol.package):
+                return progress.end("skipped", f"{symbol.package} is not installed")
+            if not is_importable(symbol.module):
+                cause = f"{symbol.module} does not exist in this build. {SEE_DRIFT}"
+                return self._fail(progress, cause)
 
     def _configure_operations(self, facts: Facts) -> None:
         if profile := facts.profile:
@@ -165,7 +167,7 @@ class Manager:
                 profile = tuning.tuned(facts, self._environ)
             except PatchError as error:
                 # Tuning affects only speed, so the defaults can serve.
-                self._complain(str(error))
+                self.notices.complain(str(error))
             runtime.configure(profile, strict_mode=self.settings.strict)
 
     def _find_facts(self) -> Facts:
@@ -188,23 +190,27 @@ class Manager:
                 binding.bind()
                 progress.bindings.append(binding)
         except Exception as error:
-            cause = str(error) if isinstance(error, PatchError) else summarise(error)
-            toggle = progress.patch.toggle
-            cure = f"Run `ascend-patches drift` to see what changed, or set {toggle}=0"
-            progress.end("failed", f"{cause}. {cure}")
-            self._complain(f"{progress.patch.id} is not applied: {progress.reason}.")
+            unforeseen = f"{summarise(error)}. {SEE_DRIFT}"
+            self._fail(progress, str(error) if isinstance(error, PatchError) else unforeseen)
             return
         paths = dict.fromkeys(binding.target.symbol.path for binding in progress.bindings)
         progress.state, progress.reason = "applied", f"rebound {', '.join(paths)}"
         progress.unbound = waiting
         self._bind(progress)
 
+    def _fail(self, progress: _Progress, cause_and_cure: str) -> None:
+        progress.end("failed", f"{cause_and_cure}, or set {progress.patch.toggle}=0")
+        self.notices.complain(*failures([self._status_of(progress)]))
+
     def _status_of(self, progress: _Progress) -> PatchStatus:
         patch, state, reason, backend = progress.patch, progress.state, progress.reason, None
         for binding in list(progress.bindings):
             if binding.target.role != "upkeep" and binding.is_displaced():
                 state = "failed"
-                reason = f"another plugin replaced {binding.target.symbol} after it was patched"
+                reason = (
+                    f"another plugin replaced {binding.target.symbol} after it was patched. "
+                    f"Remove that plugin, or set {patch.toggle}=0"
+                )
         if state == "applied":
             backend = runtime.backend_of(patch.operation) if patch.operation else "torch"
             if patch.operation in runtime.demoted:
@@ -216,23 +222,3 @@ class Manager:
         for progress in self._progress:
             progress.end("failed", str(error))
         logger.error("ascend_patches: nothing is patched: %s", error)
-
-    def _complain(self, message: str) -> None:
-        if self.settings.strict:
-            self._stops.append(message)
-        else:
-            logger.warning("ascend_patches: %s", message)
-
-    def _raise_if_strict(self) -> None:
-        if self._stops:
-            raise PatchError(f"ASCEND_PATCHES_STRICT stops the start: {' '.join(self._stops)}")
-
-    def _announce(self) -> None:
-        records = self.snapshot()
-        applied = [f"{r.id} ({r.backend})" for r in records if r.state == "applied"]
-        facts = self.facts
-        if applied and facts and facts.profile:
-            outcome = f"applied {', '.join(applied)} to vLLM {facts.vllm} on {facts.profile.name}"
-        else:
-            outcome = f"applied nothing: {records[0].reason}"
-        logger.info("ascend_patches: %s. `ascend-patches status` says why.", outcome)

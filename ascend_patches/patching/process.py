@@ -19,6 +19,8 @@ def manager() -> Manager:
     if standing_in and "triton" not in sys.modules:
         os.environ.setdefault("TRITON_INTERPRET", "1")
     workers.share_settings(os.environ)
+    if created.settings.enabled and (exclusion := workers.plugin_exclusion(os.environ)):
+        created.notices.warn(exclusion)
     created.arm()
     return created
 

@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ascend_patches import runtime
@@ -13,6 +14,7 @@ from ascend_patches.registry.records import Symbol, Target
 
 Function = Callable[..., Any]
 _MISSING = object()
+SEE_DRIFT = "Run `ascend-patches drift` on this build's folder to see what changed"
 
 
 class _Site:
@@ -68,17 +70,24 @@ class Binding:
     def __init__(self, patch_id: str, target: Target) -> None:
         self.target = target
         self._owner, self._name = _locate(target.symbol)
+        if target.action != "value" and inspect.isclass(self._current()):
+            # A function in its place would break isinstance and every subclass.
+            raise PatchError(f"{target.symbol} is a class. Make one of its methods the target")
         if target.params is not None:
             _check_parameters(target, getattr(self._owner, self._name), self._current())
         try:
             self._layer = (patch_id, target, pkgutil.resolve_name(str(target.code)))
         except Exception as error:
-            raise PatchError(f"{target.code} does not load ({summarise(error)})") from error
+            raise PatchError(
+                f"{target.code} does not load ({summarise(error)}). Install it, and what it "
+                "imports, on every node"
+            ) from error
         if not callable(self._layer[2]):
-            raise PatchError(f"{target.code} is not a function")
+            raise PatchError(f"{target.code} is not a function. Correct the registry")
         self._site: _Site | None = None
         self._before: Any = None
         self._after: Any = None
+        self._names = {self._name}
 
     def bind(self) -> None:
         current = self._current()
@@ -90,7 +99,7 @@ class Binding:
             site.layers.append(self._layer)
             site.rebuild()
             self._before, self._after = site.found, site.stand_in
-        self._swap(self._before, self._after)
+        self._names |= self._swap(self._before, self._after)
 
     def undo(self) -> None:
         if self._site:
@@ -99,20 +108,24 @@ class Binding:
             if self._site.layers:
                 return
             del _sites[id(self._site.stand_in)]
-        self._swap(self._after, self._before)
+        # A value may be one of the package's own functions, which must keep its own name.
+        self._swap(self._after, self._before, None if self._site else self._names)
 
     def is_displaced(self) -> bool:
         """Tell whether someone has put another function there, rather than wrapped ours."""
-        if self._site is None:
+        if self._site is None or self._current() is self._after:
             return False
         ours = getattr(self._after, "__func__", self._after)
         current = getattr(self._current(), "__func__", self._current())
-        return inspect.unwrap(current, stop=lambda found: found is ours) is not ours
+        innermost = inspect.unwrap(current, stop=lambda found: found is ours)
+        return not any(found is ours for found in (innermost, *_referred_to_by(innermost)))
 
     def _current(self) -> Any:
         return vars(self._owner).get(self._name)
 
-    def _swap(self, old: Any, new: Any) -> None:
+    def _swap(self, old: Any, new: Any, only: set[str] | None = None) -> set[str]:
+        """Return the names under which `old` was found."""
+        swapped = set()
         if self._current() is old:
             setattr(self._owner, self._name, new)
         # `from x import f` leaves copies. A flag or a module is shared by name only by chance.
@@ -120,7 +133,19 @@ class Binding:
             for name, module in list(sys.modules.items()):
                 if name.partition(".")[0] in ("vllm", "vllm_ascend", self.target.symbol.package):
                     namespace = getattr(module, "__dict__", {})
-                    namespace.update({k: new for k, v in list(namespace.items()) if v is old})
+                    for key, value in list(namespace.items()):
+                        if value is old and (only is None or key in only):
+                            namespace[key] = new
+                            swapped.add(key)
+        return swapped
+
+
+def _referred_to_by(function: Any) -> list[Any]:
+    """A wrapper written without functools.wraps keeps what it wraps in a cell or a global."""
+    with suppress(TypeError, ValueError):
+        variables = inspect.getclosurevars(function)
+        return [*variables.nonlocals.values(), *variables.globals.values()]
+    return []
 
 
 def _locate(symbol: Symbol) -> tuple[Any, str]:
@@ -129,7 +154,7 @@ def _locate(symbol: Symbol) -> tuple[Any, str]:
     for parent in parents:
         owner = getattr(owner, parent, _MISSING)
     if name not in getattr(owner, "__dict__", {}):
-        raise PatchError(f"{symbol} does not exist in this build")
+        raise PatchError(f"{symbol} does not exist in this build. {SEE_DRIFT}")
     return owner, name
 
 
@@ -139,11 +164,11 @@ def _check_parameters(target: Target, attribute: Any, raw: Any) -> None:
     try:
         found = tuple(inspect.signature(getattr(function, "fn", function)).parameters)
     except (TypeError, ValueError):
-        raise PatchError(f"{target.symbol} is no longer a function") from None
+        raise PatchError(f"{target.symbol} is no longer a function. {SEE_DRIFT}") from None
     if not parameters_match(target.params, found):
         raise PatchError(
             f"{target.symbol} takes ({', '.join(found)}), but the patch was written for "
-            f"({', '.join(target.params)})"
+            f"({', '.join(target.params)}). {SEE_DRIFT}"
         )
 
 

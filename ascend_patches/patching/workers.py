@@ -30,8 +30,6 @@ def share_settings(environ: Mapping[str, str]) -> None:
     if names:
         wrapt.register_post_import_hook(declare, "vllm.envs")
         wrapt.register_post_import_hook(check_exclusions, "vllm.ray.ray_env")
-    if problem := plugin_exclusion(environ):
-        logger.warning("ascend_patches: %s", problem)
 
 
 def plugin_exclusion(environ: Mapping[str, str]) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import yaml
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import Specifier, SpecifierSet
+from packaging.version import Version
 
 from ascend_patches.errors import PatchError, suggest
 from ascend_patches.registry.records import Symbol
@@ -18,20 +19,30 @@ BOOLEANS = {
 }
 
 
+def _of_base_release(clause: Specifier) -> str:
+    """Gates see 0.26.0rc1 as 0.26.0, so `==0.26.0rc1` would match nothing as it stands."""
+    if clause.version.endswith("*"):
+        return str(clause)
+    return f"{clause.operator}{Version(clause.version).base_version}"
+
+
 class Fields:
     """Works on YAML's nodes, which keep line numbers and never turn `0.30` into a float."""
 
-    def __init__(self, node: yaml.Node, path: Path, entry: str, keys: Collection[str]) -> None:
+    def __init__(
+        self, node: yaml.Node, path: Path, entry: str, keys: Collection[str] | None
+    ) -> None:
         self.path, self.entry, self._node = path, entry, node
         self._values: dict[str, yaml.Node] = {}
         if not isinstance(node, yaml.MappingNode):
-            self.fail(f"expected a mapping with keys such as {', '.join(list(keys)[:3])}.")
+            example = next(iter(keys)) if keys else "patches"
+            self.fail(f"expected keys and values, such as '{example}: ...'.")
         for key, value in node.value:
-            if key.value == "id" and isinstance(value.value, str):
+            if key.value == "id" and isinstance(value.value, str) and value.value:
                 self.entry = f"patch {value.value}"
         for key, value in node.value:
             name = str(key.value)
-            if name not in keys:
+            if keys is not None and name not in keys:
                 self._fail_at(key, f"unknown key {name!r}. {suggest(name, keys)}")
             if name in self._values:
                 self._fail_at(key, f"{name!r} is given twice. Keep one.")
@@ -69,8 +80,8 @@ class Fields:
     def versions(self, key: str) -> SpecifierSet:
         text = self.text(key, "")
         try:
-            return SpecifierSet(text)
-        except InvalidSpecifier:
+            return SpecifierSet(",".join(map(_of_base_release, SpecifierSet(text))))
+        except ValueError:
             self.fail(f'{text!r} is no version range. Write one like ">=0.23,<0.27".', key)
 
     def symbol(self, key: str, text: str | None = None) -> Symbol:

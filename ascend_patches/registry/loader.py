@@ -26,17 +26,18 @@ def load(site_files: Iterable[Path] = ()) -> tuple[Patch, ...]:
     """Read the built-in registry, then a site's own."""
     patches: dict[str, Patch] = {}
     for path in (BUILT_IN, *site_files):
-        for patch in read(path):
-            if patch.id in patches:
-                raise PatchError(
-                    f"{path}, patch {patch.id}: this id is already taken, in "
-                    f"{patches[patch.id].source}. Give the patch another id."
-                )
+        for entry, patch in _entries(path):
+            if first := patches.get(patch.id):
+                entry.fail(f"this id is already taken, in {first.source}. Choose another.", "id")
             patches[patch.id] = patch
     return tuple(patches.values())
 
 
 def read(path: Path) -> list[Patch]:
+    return [patch for _, patch in _entries(path)]
+
+
+def _entries(path: Path) -> list[tuple[Fields, Patch]]:
     try:
         document = yaml.compose(path.read_bytes(), Loader=yaml.CBaseLoader)
     except OSError as error:
@@ -52,13 +53,16 @@ def read(path: Path) -> list[Patch]:
         ) from None
     if document is None:
         raise PatchError(f"{path} is empty. A registry needs 'format: 1' and a 'patches' list.")
+    # A newer format may have keys that we do not know, which are then no mistake.
+    header = Fields(document, path, "top level", None)
+    if header.text("format", _FORMAT) != _FORMAT:
+        header.fail(f"this release reads format {_FORMAT} only. Upgrade ascend_patches.", "format")
     top = Fields(document, path, "top level", ("format", "tested", "patches"))
-    if top.text("format", _FORMAT) != _FORMAT:
-        top.fail(f"this release reads format {_FORMAT} only. Upgrade ascend_patches.", "format")
     if "patches" not in top:
         top.fail("'patches' is missing. Add the list.")
     tested = top.child("tested", ("vllm", "vllm_ascend"))
-    return [_patch(entry, tested) for entry in top.children("patches", _PATCH_KEYS, "entry")]
+    entries = top.children("patches", _PATCH_KEYS, "entry")
+    return [(entry, _patch(entry, tested)) for entry in entries]
 
 
 def _patch(entry: Fields, tested: Fields) -> Patch:
