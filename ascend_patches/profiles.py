@@ -30,7 +30,7 @@ _ASCEND_TILING = Tiling(
     cores=40, warps_per_core=1, gather=128, dense=2048, rotary=2048, sparse_share=1 / 128
 )
 _GPU_TILING = Tiling(
-    cores=132, warps_per_core=64, gather=256, dense=2048, rotary=2048, sparse_share=1 / 24
+    cores=132, warps_per_core=64, gather=128, dense=1024, rotary=2048, sparse_share=1 / 24
 )
 _910B = Profile("910b", frozenset({"ascend", "triton", "grid_limit"}), _ASCEND_TILING)
 

@@ -4,8 +4,8 @@ import functools
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -94,25 +94,33 @@ def measure(
     between: Callable[[], object] = lambda: None,
     blocks: int = 3,
     block: int = BLOCK,
-    repeatable: bool = True,
+    lead: float = 1000,
 ) -> Timing:
     """Take the median of several blocks' averages, after two warm-up steps.
 
-    A `repeatable` step's host work does not depend on `between`, so it is timed back to back.
+    The device is kept busy for the first `lead` microseconds of the host's work.
     """
-
-    def typical(samples: list[float]) -> float:
-        return round(statistics.median(np.reshape(samples[2:], (blocks, block)).mean(1)), 1)
-
-    on_device, cold = [], []
+    samples = []
     for _ in range(2 + blocks * block):
         between()
-        on_gpu = device.type == "cuda"
-        times = _device_time(step, 1000 if repeatable else 0) if on_gpu else (0, _host_time(step))
-        on_device.append(times[0])
-        cold.append(times[1])
-    warm = [_host_time(step) for _ in cold] if repeatable else cold
-    return Timing(float(typical(warm)), float(typical(on_device)), float(typical(cold)))
+        samples.append(_device_time(step, lead) if device.type == "cuda" else (0, _host_time(step)))
+    averages = np.reshape(samples[2:], (blocks, block, 2)).mean(1)
+    on_device, host = np.median(averages, 0).round(1).tolist()
+    return Timing(host, on_device, host)
+
+
+def with_warm_hosts(
+    timings: dict[str, Timing], steps: Mapping[str, Callable[[], object]]
+) -> dict[str, Timing]:
+    """Time the host's share back to back. Contenders take turns, since a host's speed drifts."""
+    averages: dict[str, list[float]] = {who: [] for who in steps}
+    for _ in range(5):
+        for who, step in steps.items():
+            averages[who].append(statistics.mean(_host_time(step) for _ in range(BLOCK)))
+    return {
+        who: replace(timing, host=round(statistics.median(averages[who]), 1))
+        for who, timing in timings.items()
+    }
 
 
 def compare(name: str, shape: dict[str, int], timings: dict[str, Timing]) -> dict[str, Any]:

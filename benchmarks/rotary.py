@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.harness import assert_same, compare, measure, patch
+from benchmarks.harness import assert_same, compare, measure, patch, with_warm_hosts
 from benchmarks.peers import Peer
 
 VLLM, ASCEND = "0.35.0", "0.35.0rc1"
@@ -58,11 +58,13 @@ def step(device: torch.device, tokens: int) -> dict[str, Any]:
     positions = index // 1024 * 32 + torch.stack((index * 0, index // 32 % 32, index % 32))
     sizes = [heads * _HEAD for heads in (_Q_HEADS, _K_HEADS, _K_HEADS)]
     fresh = torch.randn(tokens, sum(sizes), device=device).bfloat16()
-    timings, results = {}, {}
+    timings, results, steps = {}, {}, {}
     for who, forward in _forwards(device).items():
         q, k, _ = fresh.clone().split(sizes, 1)
         results[who] = torch.cat(forward(positions, q, k), 1)
-        timings[who] = measure(functools.partial(forward, positions, q, k), device)
+        steps[who] = functools.partial(forward, positions, q, k)
+        timings[who] = measure(steps[who], device)
+    timings = with_warm_hosts(timings, steps)
     assert_same(results, tolerance=0.05)
     result = compare("mrope", {"tokens": tokens}, timings)
     reached = 2 * (q.nbytes + k.nbytes) / timings["ours"].step

@@ -218,12 +218,16 @@ def contests(size: Size) -> Iterator[Contest]:
 
 def race(contest: Contest, device: torch.device) -> tuple[float, float]:
     """Microseconds without the patch and with it. They alternate, so that drift hits both."""
-    repeats = {} if device.type == "cuda" else {"blocks": 1, "block": 1}
+    on_gpu = device.type == "cuda"
+
+    def time_it() -> float:
+        return measure(contest.step, device, contest.between, 5 if on_gpu else 1, 1).step
+
     original, patched = [], []
-    for _ in range(3 if device.type == "cuda" else 1):
-        original.append(measure(contest.step, device, contest.between, **repeats).step)
+    for _ in range(15 if on_gpu else 1):
+        original.append(time_it())
         with contest.release.bind(contest.patch):
-            patched.append(measure(contest.step, device, contest.between, **repeats).step)
+            patched.append(time_it())
     if not runtime.calls[contest.patch] and contest.patch != "launch_grid":
         raise SystemExit(f"the step did not reach {contest.patch}")
     return min(original), min(patched)

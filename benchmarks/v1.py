@@ -115,7 +115,7 @@ def step(device: torch.device, **shape: int) -> dict[str, Any]:
             batch.advance,
             blocks,
             1,
-            repeatable=False,
+            lead=0,
         )
     assert_same(results)
     return compare(f"v1_penalties_{device.type}", shape, timings)

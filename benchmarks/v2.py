@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.harness import assert_same, compare, measure, passages, patch
+from benchmarks.harness import assert_same, compare, measure, passages, patch, with_warm_hosts
 from benchmarks.peers import Peer
 
 VLLM, ASCEND = "0.35.0", "0.35.0rc1"
@@ -128,22 +128,22 @@ class _Batch:
 def step(operation: str, device: torch.device, **shape: int) -> dict[str, Any]:
     rows = shape["requests"] * (shape["drafts"] + 1)
     fresh = torch.randn(rows, shape["vocab"], device=device)
-    logits, timings, results = fresh.clone(), {}, {}
+    logits, timings, results, steps = fresh.clone(), {}, {}, {}
     for who, state_class in _state_classes(operation).items():
         batch = _Batch(state_class, shape, device)
-        timings[who] = measure(
-            lambda batch=batch: batch.state.apply(logits, batch.context), device, batch.advance
-        )
+        steps[who] = lambda batch=batch: batch.state.apply(logits, batch.context)
+        timings[who] = measure(steps[who], device, batch.advance)
         batch.advance()
         results[who] = batch.state.apply(logits.copy_(fresh), batch.context)[-64:].clone()
     assert_same(results)
-    return compare(f"v2_{operation}", shape, timings)
+    return compare(f"v2_{operation}", shape, with_warm_hosts(timings, steps))
 
 
 def admission(device: torch.device, **shape: int) -> dict[str, Any]:
     """What the penalties pay once, when requests join."""
-    timings = {}
+    timings, steps = {}, {}
     for who in ("vllm", "ours"):
         batch = _Batch(_state_classes("penalties")[who], shape, device)
-        timings[who] = measure(functools.partial(batch.admit, shape["requests"]), device)
-    return compare("v2_admission", shape, timings)
+        steps[who] = functools.partial(batch.admit, shape["requests"])
+        timings[who] = measure(steps[who], device)
+    return compare("v2_admission", shape, with_warm_hosts(timings, steps))

@@ -46,8 +46,8 @@ class Launcher:
     once for each form of the leading arguments. The first of those is a tensor on the device.
     """
 
-    def __init__(self, kernel: Any, *fixed: Any, warps: int = 4) -> None:
-        self._kernel, self._fixed, self._warps = kernel, fixed, warps
+    def __init__(self, kernel: Any, *fixed: Any, **gpu_options: int) -> None:
+        self._kernel, self._fixed, self._gpu_options = kernel, fixed, gpu_options
         self._starters: dict[tuple[Any, ...], Callable[..., None]] = {}
         self._indices: tuple[Collection[int], ...] = ([], [], [])
 
@@ -77,8 +77,8 @@ class Launcher:
 
     def _through_triton(self, programs: int, leading: tuple[Any, ...]) -> None:
         device, arguments = leading[0].device, (*leading, *self._fixed)
-        # Warps mean nothing to triton-ascend, which prints a warning at the option.
-        options = {"num_warps": self._warps} if device.type == "cuda" else {}
+        # triton-ascend refuses these options, or prints a warning at them.
+        options = self._gpu_options if device.type == "cuda" else {}
         binary = self._kernel.run(*arguments, grid=(programs,), warmup=False, **options)
         if binary is None:
             return  # the interpreter
@@ -105,5 +105,5 @@ _launchers: dict[int, Launcher] = {}
 def launch(kernel: Any, programs: int, *arguments: Any, warps: int = 4) -> None:
     """Launch a kernel that has no arguments worth fixing."""
     if id(kernel) not in _launchers:
-        _launchers[id(kernel)] = Launcher(kernel, warps=warps)
+        _launchers[id(kernel)] = Launcher(kernel, num_warps=warps)
     _launchers[id(kernel)](programs, *arguments)

@@ -132,5 +132,5 @@ def _launcher(q_heads: int, k_heads: int, tile: int, head: int, half: int, *styl
     at_once = max(tile // max(lanes, rest), 1)
     return Launcher(
         rotate, q_heads, min(at_once, _padded(q_heads)), k_heads, min(at_once, _padded(k_heads)),
-        head, half, lanes, rest, *style, warps=_WARPS,
+        head, half, lanes, rest, *style, num_warps=_WARPS,
     )  # fmt: skip

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import triton
 import triton.language as tl
@@ -14,7 +14,7 @@ from ascend_patches.kernels.libdevice import cann_libdevice
 if TYPE_CHECKING:
     from torch import Tensor
 
-libdevice = cann_libdevice()
+libdevice: Any = cann_libdevice()
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -73,7 +73,7 @@ def prepare(
     """Return the launch of a step over these tables."""
     programs = programs_for(tables.device, warps=1)
     constants = (tables.stride(0), histories.stride(0), _WORDS_AT_ONCE)
-    launcher = Launcher(ban_words, tables, histories, total_lens, *constants, warps=1)
+    launcher = Launcher(ban_words, tables, histories, total_lens, *constants, num_warps=1)
 
     def step(logits: Tensor, slots: Tensor, inputs: Tensor, depths: Tensor) -> None:
         rows = logits.shape[0]

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 # A step's new tokens and drafts are few. Within one warp, too, lanes that share an address all
 # load before any stores.
 _FEW = tl.constexpr(8)
-# The kernel's registers leave room for half as many warps as a core could hold.
-_WARPS = 8
+# On a GPU, this many registers leave room for half of a core's warps; the grid fills just those.
+_WARPS, _REGISTERS = 4, 64
 
 
 @triton.jit
@@ -211,7 +211,7 @@ def prepare(
     launcher = Launcher(
         penalise_slots, strengths, histories, total_lens, prompt_bits, counts, lists,
         histories.stride(0), vocab, lists.shape[1] - LIST.value, tiling.gather, tiling.dense,
-        warps=_WARPS,
+        num_warps=_WARPS, maxnreg=_REGISTERS,
     )  # fmt: skip
 
     def step(logits: Tensor, slots: Tensor, inputs: Tensor, depths: Tensor, requests: int) -> None:
