@@ -48,8 +48,8 @@ def _entries(path: Path) -> list[tuple[Fields, Patch]]:
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         raise PatchError(
-            f"{path} is not valid YAML: {problem}. Save it as UTF-8, indent with spaces, and "
-            "put version ranges in quotes."
+            f"{path} is not valid YAML: {problem}. Save it as UTF-8, use plain spaces (no tabs "
+            "or non-breaking ones), and put version ranges in quotes."
         ) from None
     if document is None:
         raise PatchError(f"{path} is empty. A registry needs 'format: 1' and a 'patches' list.")
