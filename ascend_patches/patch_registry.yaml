@@ -26,6 +26,11 @@ patches:
         needs: [ascend]
         without: [grid_limit]
         reason: on the 310P this vllm-ascend has a V2 sampler of its own, so vLLM's never runs
+      - &v2_needs_triton
+        vllm_ascend: "<0.27"
+        needs: [ascend]
+        without: [grid_limit]
+        reason: without Triton this vllm-ascend has only the V1 runner, so the V2 sampler never runs
       - vllm_ascend: ">=0.26"
         reason: this vllm-ascend has mended the NaN count itself
     targets:
@@ -63,6 +68,7 @@ patches:
         reason: "no such target: this release has no PenaltiesState that holds a request's history"
       - *v2_never_runs
       - *v2_own_310p_sampler
+      - *v2_needs_triton
     watches:
       - vllm.v1.worker.gpu.sample.penalties:_penalties_kernel
       - vllm.v1.worker.gpu.input_batch:_post_update_kernel
@@ -112,6 +118,7 @@ patches:
         reason: "no such target: this release's V2 sampler has no bad words"
       - *v2_never_runs
       - *v2_own_310p_sampler
+      - *v2_needs_triton
     watches: [vllm.v1.worker.gpu.sample.bad_words:_bad_words_kernel]
     targets:
       - target: vllm.v1.worker.gpu.sample.bad_words:BadWordsState.__init__
@@ -288,7 +295,7 @@ patches:
     symptom: >-
       On a 310P with Triton installed, speculative decoding kills the server with
       `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel` or a
-      rejection kernel.
+      rejection kernel. Before vllm-ascend 0.20, so does Qwen3-VL, in `_triton_mrope_forward`.
     why: >-
       The rejection sampler launches Triton whenever Triton imports. The patch sends vllm-ascend's
       down its own torch paths, and gives vLLM's, which has none, ours.
@@ -302,6 +309,10 @@ patches:
     targets:
       - target: vllm_ascend.sample.rejection_sampler:HAS_TRITON
         value: ascend_patches.patches.v1_no_triton:no_triton
+      - target: vllm_ascend.ops.rotary_embedding:HAS_TRITON
+        vllm_ascend: "<0.20"
+        value: ascend_patches.patches.v1_no_triton:no_triton
+        optional: true
       - target: vllm_ascend.sample.rejection_sampler:rejection_sample
         params: [draft_token_ids, ...]
         wrap: ascend_patches.patches.v1_no_triton:unchanged
@@ -339,7 +350,8 @@ patches:
       Contiguous sections [16, 24, 24] (Qwen2-VL, Qwen2.5-VL), and [8, 12, 12] from vllm-ascend 0.35,
       stay on the native npu_mrope. From vllm-ascend 0.18, the attention of Qwen3-VL, Qwen3-VL-MoE
       and Qwen3.5 uses a fused operator and bypasses the layer, so their call count stays 0; so does
-      Ernie 4.5 VL, whose layer is its own. Under graph replay, only the capture is counted.
+      Ernie 4.5 VL, whose layer is its own. Under graph replay, only the capture is counted. The
+      310P keeps vllm-ascend's own layer, which v1_no_triton keeps off Triton.
     needs: [triton]
     cann: ">=8.5.0"
     operation: mrope
@@ -408,9 +420,9 @@ patches:
     remove_when: vllm-ascend 0.26 is the oldest in use, and its 310P sampler records the stream too.
     notes: >-
       The race needs a chip. The tests show, on a model of the allocator, that the memory is reused
-      before the read is ordered, and that the wait orders it. On the 310P, 0.26 still has the fault.
+      before the read is ordered, and that the wait orders it. The 310P keeps the fault to 0.30.
     needs: [vllm_ascend]
-    vllm_ascend: "<0.27"
+    vllm_ascend: "<0.31"
     check: ascend_patches.checks.v1_noise_stream:CHECK
     skip:
       - &ascend_v1_is_gone
@@ -440,9 +452,9 @@ patches:
     remove_when: vllm-ascend's torch filter renormalises after top-k.
     notes: >-
       From 0.14 to 0.25 the 910B and 910C use the chip's operator, which is right, and never call
-      this patch.
+      this patch. From 0.27 to 0.30 the V2 runner uses the same filter, and is mended with it.
     needs: [vllm_ascend]
-    vllm_ascend: "<0.27"
+    vllm_ascend: "<0.31"
     check: ascend_patches.checks.top_k_top_p:V1_CHECK
     skip: [*ascend_v1_is_gone]
     targets:
@@ -490,9 +502,14 @@ patches:
     upstream: https://github.com/vllm-project/vllm-ascend/pull/13608
     remove_when: vllm-ascend skips the draw, as vLLM does.
     needs: [vllm_ascend]
-    vllm_ascend: "<0.27"
+    vllm_ascend: "<0.31"
     check: ascend_patches.checks.v1_drafts:SEED_CHECK
-    skip: [*ascend_v1_is_gone]
+    skip:
+      - *ascend_v1_is_gone
+      - vllm_ascend: ">=0.26"
+        needs: [ascend]
+        without: [grid_limit]
+        reason: on the 310P this vllm-ascend skips the draw itself
     targets:
       - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
         params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
@@ -510,11 +527,12 @@ patches:
       On the 310P, a request with a seed gives other tokens when other requests come and go.
     why: >-
       The 310P draws its noise on the host, from a generator that it starts afresh when the request
-      changes rows (before 0.26) or sits out a step (0.26). The patch keeps one for each request.
+      changes rows (before 0.26) or sits out a step (from 0.26). The patch keeps one for each
+      request.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/_310p/sample/sampler.py
     remove_when: vllm-ascend keeps the host generator for as long as the request lives.
     needs: [vllm_ascend, ascend]
-    vllm_ascend: ">=0.18,<0.27"
+    vllm_ascend: ">=0.18,<0.31"
     check: ascend_patches.checks.v1_seeded_310p:CHECK
     skip:
       - needs: [grid_limit]
@@ -540,19 +558,19 @@ patches:
       From 8 rows vLLM filters with a Triton kernel that Ascend's compiler rejects. The patch sorts
       in torch at every size, and spares the chip the scatter of vLLM's own torch path.
     upstream: https://github.com/vllm-project/vllm-ascend/issues/12731
-    remove_when: vllm-ascend 0.35, which overrides the kernel, is the oldest in use.
+    remove_when: vllm-ascend 0.27, which overrides the kernel, is the oldest in use.
     notes: Tokens that tie with the last one that top-p keeps are kept too.
     needs: [ascend]
-    vllm: ">=0.17,<0.27"
+    vllm: ">=0.17"
     check: ascend_patches.checks.top_k_top_p:V2_CHECK
     skip:
       - vllm: "<0.17"
         reason: "no such target: this release filters in torch at every size"
-      - vllm_ascend: ">=0.35"
+      - vllm_ascend: ">=0.27"
         reason: this vllm-ascend overrides the kernel itself
     targets:
       - target: vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p
-        params: [logits, k, p]
+        params: [logits, k, p, ...]
         replace: ascend_patches.patches.v2_top_k_top_p:apply_top_k_top_p
 
   - id: v2_draft_acceptance
@@ -563,7 +581,7 @@ patches:
       vllm-ascend's acceptance kernel compares each draft with a random number that is always 0.
       The patch's kernel draws one from the request's seed and position.
     upstream: https://github.com/vllm-project/vllm-ascend/pull/13730
-    remove_when: vllm-ascend 0.35 is the oldest in use.
+    remove_when: vllm-ascend 0.27 is the oldest in use.
     notes: >-
       With draft_sample_method=probabilistic, the token that stands in for a rejected draft would
       be drawn with the very noise that chose the draft, which skews it. It gets noise of its own.
@@ -576,7 +594,7 @@ patches:
         reason: "no such target: this vllm-ascend has no acceptance kernel for the V2 runner"
       - vllm_ascend: ">=0.20,<0.25"
         reason: this vllm-ascend forces the V1 runner, so the V2 sampler never runs
-      - vllm_ascend: ">=0.35"
+      - vllm_ascend: ">=0.27"
         reason: this vllm-ascend draws the random number itself
     targets:
       - target: vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils:rejection_sample
@@ -594,3 +612,26 @@ patches:
                  draft_local_sumexp_stride, cu_num_logits_ptr, idx_mapping_ptr, temp_ptr, seed_ptr,
                  pos_ptr, vocab_num_blocks, PADDED_VOCAB_NUM_BLOCKS, HAS_DRAFT_LOGITS]
         value: ascend_patches.patches.v2_draft_acceptance:AcceptanceKernel
+
+  - id: v2_bad_words_310p
+    symptom: >-
+      On the 310P's V2 runner, a token is banned because the prompt ends with the start of a bad
+      word, so the output differs from vLLM's on any other device, with no error.
+    why: >-
+      The 310P's sampler matches words against the prompt and the output together. The patch
+      matches the output alone, and makes one device write a step instead of one for each ban.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sample/bad_words.py
+    remove_when: vllm-ascend's 310P sampler leaves the prompt out.
+    needs: [vllm_ascend, ascend]
+    vllm_ascend: ">=0.35"
+    check: ascend_patches.checks.v2_bad_words_310p:CHECK
+    skip:
+      - needs: [grid_limit]
+        reason: only the 310P has this sampler
+      - vllm_ascend: "<0.35"
+        reason: "no such target: this vllm-ascend has no bad words on the 310P's V2 runner"
+    targets:
+      - target: vllm_ascend._310p.worker.v2.sample.bad_words:apply_bad_words
+        params: [logits, req_states, bad_words_token_ids, use_bad_words, expanded_idx_mapping,
+                 input_ids, expanded_local_pos]
+        replace: ascend_patches.patches.v2_bad_words_310p:apply_bad_words

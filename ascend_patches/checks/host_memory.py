@@ -8,6 +8,8 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ascend_patches.checks import machine
+
 
 class _Unpinned(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -17,12 +19,17 @@ class _Unpinned(TorchFunctionMode):
 
 
 def unpinned(device: torch.device) -> AbstractContextManager[Any]:
-    return _Unpinned() if device.type == "cpu" else nullcontext()
+    return _Unpinned() if _stands_in(device) else nullcontext()
+
+
+def _stands_in(device: torch.device) -> bool:
+    """Where vllm-ascend is the platform, host memory is its business."""
+    return device.type == "cpu" and not machine.is_ascend()
 
 
 @contextmanager
 def shared_with(device: torch.device) -> Iterator[None]:
-    if device.type != "cpu":
+    if not _stands_in(device):
         yield
         return
     from vllm.v1.worker.gpu import buffer_utils

@@ -3,11 +3,13 @@
 import functools
 import importlib
 import os
+import pkgutil
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 
+from ascend_patches import runtime
 from ascend_patches.patching import process
 
 _open_contexts = ExitStack()
@@ -47,6 +49,18 @@ def is_ascend() -> bool:
     from vllm.platforms import current_platform
 
     return bool(current_platform.device_type == "npu")
+
+
+def on_this_chip(name_on_the_310p: str, otherwise: Any) -> Any:
+    """Later releases of vllm-ascend give the 310P sampling code of its own."""
+    if runtime.profile.name == "310p":
+        path = f"vllm_ascend._310p.sample.{name_on_the_310p}"
+        try:
+            return pkgutil.resolve_name(path)
+        except ModuleNotFoundError as error:
+            if not path.startswith(str(error.name)):
+                raise
+    return otherwise
 
 
 def synchronize(device: torch.device) -> None:

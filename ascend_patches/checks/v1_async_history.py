@@ -22,7 +22,7 @@ def runner_mid_step(driver: V1Driver, last_sampled: list[list[int]]) -> Any:
     driver.batch.prev_req_id_to_index = dict(driver.batch.req_id_to_index)
     copied = SimpleNamespace(synchronize=lambda: None)
     driver.batch.set_async_sampled_token_ids(torch.tensor(last_sampled), copied)
-    for state, drafts in zip(driver.states, driver.batch.spec_token_ids, strict=True):
+    for state, drafts in zip(driver.states, driver.batch.spec_token_ids, strict=False):
         state.output_token_ids.append(-1)
         drafts[:] = [-1] * len(drafts)
     return runner

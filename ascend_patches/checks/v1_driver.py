@@ -126,5 +126,7 @@ def _samplers() -> tuple[Any, Any]:
         plain = importlib.import_module("vllm_ascend.sample.sampler").AscendSampler
         module = importlib.import_module("vllm_ascend.sample.rejection_sampler")
         rejection = getattr(module, "AscendRejectionSampler", rejection)
+        plain = machine.on_this_chip("sampler:AscendSampler310", plain)
+        rejection = machine.on_this_chip("rejection_sampler:AscendRejectionSampler310", rejection)
     sampler = plain()
     return sampler, rejection(sampler)

@@ -1,20 +1,17 @@
-import importlib.util
+import importlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
-from ascend_patches import runtime
 from ascend_patches.checks import machine, scenarios
 from ascend_patches.checks.base import Case, Check, Workload
 
 
 def _random_sample(probs: torch.Tensor, generators: dict[int, torch.Generator]) -> Any:
-    if runtime.profile.name == "310p" and importlib.util.find_spec("vllm_ascend._310p"):
-        module = importlib.import_module("vllm_ascend._310p.sample.sampler")
-        return module._random_sample_310p(probs, generators)
-    return importlib.import_module("vllm_ascend.sample.sampler").random_sample(probs, generators)
+    shared = importlib.import_module("vllm_ascend.sample.sampler").random_sample
+    return machine.on_this_chip("sampler:_random_sample_310p", shared)(probs, generators)
 
 
 def _draws(device: torch.device, *, racing: bool) -> torch.Tensor:

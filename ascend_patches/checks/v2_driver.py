@@ -39,7 +39,7 @@ class V2Driver(Driver):
         return range(len(request.drafts) + 1)
 
     def process(self, logits: torch.Tensor) -> torch.Tensor:
-        self._method(logits, *self._arguments)
+        getattr(self.state, self._method)(logits, *self._arguments)
         return logits
 
     def advance(self, tokens: list[list[int]]) -> None:
@@ -98,11 +98,12 @@ class V2Driver(Driver):
             "expanded_local_pos": self._ints([depth for _, depth in self.rows()]),
         }
         names = ("apply", "apply_penalties", "apply_bad_words")
-        self._method = next(getattr(self.state, n) for n in names if hasattr(self.state, n))
+        self._method = next(name for name in names if hasattr(self.state, name))
+        wanted = inspect.signature(getattr(self.state, self._method)).parameters
         self._arguments: list[Any] = [*step.values()]
-        if self._method.__name__ == "apply":
+        if self._method == "apply":
             self._arguments = [SimpleNamespace(**step)]
-        elif "num_speculative_tokens" in inspect.signature(self._method).parameters:
+        elif "num_speculative_tokens" in wanted:
             self._arguments.append(max(row_counts))
 
     def _counts(self) -> torch.Tensor:

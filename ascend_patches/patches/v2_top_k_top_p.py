@@ -8,7 +8,11 @@ from ascend_patches.ops.top_k_top_p import keep_top
 
 
 def apply_top_k_top_p(
-    original: Callable[..., Tensor], logits: Tensor, k: Tensor | None, p: Tensor | None
+    original: Callable[..., Tensor],
+    logits: Tensor,
+    k: Tensor | None,
+    p: Tensor | None,
+    has_topp_only_rows: bool = True,  # a hint for the kernel
 ) -> Tensor:
     # At every batch size, so that a request's tokens do not depend on its company.
     return keep_top(logits, k, p)
