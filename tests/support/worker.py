@@ -4,10 +4,11 @@
     start_worker(on_plugins=lambda: importlib.import_module("ascend_patches"))
 
 The steps and their order are the real worker's: the platform and its patches, general plugins,
-kernel overrides, the worker's patches, custom layers, vllm-ascend's settings.
+kernel overrides, the worker's patches and runner, custom layers, vllm-ascend's settings.
 """
 
 import importlib
+import importlib.util
 from contextlib import ExitStack
 
 _CONTEXTS = ExitStack()  # stay open for the life of the process
@@ -29,6 +30,9 @@ def start_worker(on_plugins=None):
 
     utils.adapt_patch()
     importlib.import_module("vllm_ascend.ops")
+    # Here once, and not in every fork.
+    if importlib.util.find_spec("vllm_ascend.worker.model_runner_v1"):
+        importlib.import_module("vllm_ascend.worker.model_runner_v1")
     config = _config_without_a_model(VllmConfig, DeviceConfig)
     utils.register_ascend_customop()
     _CONTEXTS.enter_context(set_current_vllm_config(config))

@@ -92,6 +92,8 @@ def _provide_runtime(chip):
         empty_cache=lambda: None,
         manual_seed_all=lambda seed: None,
         is_current_stream_capturing=lambda: False,
+        config=SimpleNamespace(allow_internal_format=False),
+        set_compile_mode=lambda jit_compile=False: None,
         Stream=streams.Stream,
         Event=streams.Event,
         stream=streams.stream,
