@@ -295,7 +295,7 @@ patches:
     symptom: >-
       On a 310P with Triton installed, speculative decoding kills the server with
       `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel` or a
-      rejection kernel. Before vllm-ascend 0.20, so does Qwen3-VL, in `_triton_mrope_forward`.
+      rejection kernel. On vllm-ascend 0.13, so does Qwen3-VL, in `_triton_mrope_forward`.
     why: >-
       The rejection sampler launches Triton whenever Triton imports. The patch sends vllm-ascend's
       down its own torch paths, and gives vLLM's, which has none, ours.
@@ -310,7 +310,7 @@ patches:
       - target: vllm_ascend.sample.rejection_sampler:HAS_TRITON
         value: ascend_patches.patches.v1_no_triton:no_triton
       - target: vllm_ascend.ops.rotary_embedding:HAS_TRITON
-        vllm_ascend: "<0.20"
+        vllm_ascend: "<0.14"
         value: ascend_patches.patches.v1_no_triton:no_triton
         optional: true
       - target: vllm_ascend.sample.rejection_sampler:rejection_sample
@@ -351,7 +351,7 @@ patches:
       stay on the native npu_mrope. From vllm-ascend 0.18, the attention of Qwen3-VL, Qwen3-VL-MoE
       and Qwen3.5 uses a fused operator and bypasses the layer, so their call count stays 0; so does
       Ernie 4.5 VL, whose layer is its own. Under graph replay, only the capture is counted. The
-      310P keeps vllm-ascend's own layer, which v1_no_triton keeps off Triton.
+      310P keeps the layer that vllm-ascend gives it, which launches no Triton.
     needs: [triton]
     cann: ">=8.5.0"
     operation: mrope

@@ -26,7 +26,7 @@ def start() -> torch.device:
     current_platform.pre_register_and_update()
     on_ascend = is_ascend()
     if on_ascend:
-        torch.get_device_module("npu").set_device(0)
+        importlib.import_module("torch_npu").npu.set_device(0)
         # A platform answers any unknown name with None, so ask its class.
         if hasattr(type(current_platform), "register_triton_kernel_overrides"):
             current_platform.register_triton_kernel_overrides()
@@ -39,10 +39,18 @@ def start() -> torch.device:
     _open_contexts.enter_context(set_current_vllm_config(config))
     if on_ascend:
         importlib.import_module("vllm_ascend.ascend_config").init_ascend_config(config)
+        _set_up_the_chip()
+    return torch.zeros(0, device=current_platform.device_type or "cpu").device
+
+
+def _set_up_the_chip() -> None:
+    if runtime.profile.name == "310p":
+        # As its worker does: no compile for each new shape, and no question to Triton's driver.
+        importlib.import_module("torch_npu").npu.set_compile_mode(jit_compile=False)
+    else:
         from vllm_ascend.ops.triton.triton_utils import init_device_properties_triton
 
         init_device_properties_triton()
-    return torch.zeros(0, device=current_platform.device_type or "cpu").device
 
 
 def is_ascend() -> bool:

@@ -54,7 +54,8 @@ def _compare(make_layer: Any, tokens: int, q_heads: int, k_heads: int, text: boo
 
 def _cases(device: torch.device) -> Iterator[Case]:
     def of(*shape: Any, dtype: torch.dtype = torch.float16, neox: bool = True) -> Any:
-        return partial(_compare, partial(layer, *shape, dtype, device, neox))
+        head, sections, interleaved = shape
+        return partial(_compare, partial(layer, head, sections, interleaved, dtype, device, neox))
 
     for dtype in float_dtypes():
         yield Case(f"interleaved, {dtype}", partial(of(*_QWEN3_VL, dtype=dtype), 5, 7, 3))

@@ -33,8 +33,10 @@ def expand_batch_to_tokens(
 def rejection_sample_of_logits(original: Any, *args: Any, **options: Any) -> torch.Tensor:
     if options.get("synthetic_mode") or options.get("fly_window_size"):
         return original(*args, **options)  # other rules of acceptance
-    probs = args[5].softmax(-1, dtype=torch.float32) if not args[7].all_greedy else args[5]
-    return rejection_sample(original, *args[:5], probs, *args[6:8])
+    *drafts, logits, bonus_token_ids, metadata = args[:8]
+    probs = logits if metadata.all_greedy else logits.softmax(-1, dtype=torch.float32)
+    arguments: list[Any] = [*drafts, probs, bonus_token_ids, metadata]
+    return rejection_sample(original, *arguments)
 
 
 def rejection_sample(
