@@ -35,6 +35,8 @@ WRONG_RESULTS = [
     on("910b", "v1_seeded_recovery", "<0.27"),
     on("310p", "v1_seeded_310p", ">=0.18,<0.27"),
     on("910b", "v2_draft_acceptance", ">=0.25,<0.27"),
+    on("910b", "v1_async_history", "<0.31"),
+    on("310p", "v2_bad_words_310p", ">=0.35"),
 ]
 # Without these the chip races or refuses, which a comparison on a CPU cannot show.
 OTHERS = [

@@ -10,7 +10,8 @@ import torch
 
 import ascend_patches
 from ascend_patches.checks import mrope, v1_no_triton, v2_bad_words, v2_penalties
-from ascend_patches.checks.host_memory import unpinned
+from ascend_patches.checks.base import call_with
+from ascend_patches.checks.host_memory import shared_with, unpinned
 from ascend_patches.checks.reference import Request
 from ascend_patches.checks.v1_driver import V1DraftDriver, V1Driver
 from tests.cases import STRENGTHS, banned, process
@@ -163,6 +164,22 @@ def test_the_sampler_counts_nans_without_cudas_kernel(start, rules, profile, ker
     logits = torch.tensor([[torch.nan, 0, torch.nan], [torch.inf, 0, -torch.inf]])
     assert sampler.get_num_nans(logits).tolist() == [2, 0]
     assert [launch.kernel for launch in launches] == kernels
+
+
+@HAS_V2_STATES
+@pytest.mark.parametrize("wanted", [True, False])
+def test_the_nan_count_is_compiled_at_the_start_if_it_is_wanted(start, rules, monkeypatch, wanted):
+    from vllm.config import get_current_vllm_config
+    from vllm.v1.worker.gpu.sample.sampler import Sampler
+
+    monkeypatch.setenv("VLLM_COMPUTE_NANS_IN_LOGITS", str(int(wanted)))
+    start()
+    launches = rules()
+    slots = v2_penalties.driver([Request([1])], 8, CPU).slots
+    sizes = {"max_num_reqs": 1, "vocab_size": 8, "device": CPU}
+    with shared_with(CPU):
+        call_with(Sampler, vllm_config=get_current_vllm_config(), req_states=slots, **sizes)
+    assert ("count_nans" in {launch.kernel for launch in launches}) == wanted
 
 
 @pytest.mark.vllm(">=0.17")
