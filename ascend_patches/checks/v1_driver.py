@@ -46,7 +46,8 @@ class V1Driver(Driver):
 
     def process(self, logits: torch.Tensor) -> torch.Tensor:
         has_drafts = self.spec_metadata is not None
-        return self.sampler.apply_logits_processors(logits, self.metadata, has_drafts)
+        with host_memory.unpinned(self.device):
+            return self.sampler.apply_logits_processors(logits, self.metadata, has_drafts)
 
     def advance(self, tokens: list[list[int]]) -> None:
         for request, state, new in zip(self.requests, self.states, tokens, strict=True):
@@ -114,7 +115,8 @@ class V1DraftDriver(V1Driver):
         if self.spec_metadata is None:
             return logits
         process = self.rejection_sampler.apply_logits_processors
-        return process(logits, self.metadata, self.spec_metadata)
+        with host_memory.unpinned(self.device):
+            return process(logits, self.metadata, self.spec_metadata)
 
 
 def _samplers() -> tuple[Any, Any]:

@@ -8,8 +8,7 @@ import torch
 
 import ascend_patches
 from ascend_patches.checks import reference, scenarios
-from ascend_patches.checks.host_memory import unpinned
-from tests.support.samplers import BAD_WORDS, CPU, PENALTIES, record_of
+from tests.support.samplers import BAD_WORDS, PENALTIES, record_of
 
 VOCAB = 64
 
@@ -23,8 +22,7 @@ def admit(patch_id, driver, drafts):
     expected = reference.bad_words if bad_words else reference.penalties
 
     def step():
-        with unpinned(CPU):
-            scenarios.compare(made, expected, torch.float32)
+        scenarios.compare(made, expected, torch.float32)
         made.advance([[rng.randrange(VOCAB)] for _ in made.requests])
 
     return step

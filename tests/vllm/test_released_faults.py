@@ -11,7 +11,7 @@ import torch
 import ascend_patches
 from ascend_patches.checks import mrope, v1_no_triton, v2_bad_words, v2_penalties
 from ascend_patches.checks.base import call_with
-from ascend_patches.checks.host_memory import shared_with, unpinned
+from ascend_patches.checks.host_memory import shared_with
 from ascend_patches.checks.reference import Request
 from ascend_patches.checks.v1_driver import V1DraftDriver, V1Driver
 from tests.cases import STRENGTHS, banned, process
@@ -126,7 +126,7 @@ def test_cudas_operator_is_not_called_where_tensors_claim_to_be_cuda(
 ):
     def penalised():
         made = driver([Request([0, 1], [2, 2], [2], repetition=2.0)], 4, CPU)
-        with mock.patch.object(torch.Tensor, "is_cuda", True), unpinned(CPU):
+        with mock.patch.object(torch.Tensor, "is_cuda", True):
             return [row.tolist() for row in process(made, [2, -2, 2, 2]).values()]
 
     rules(profile)

@@ -35,7 +35,8 @@ FORMS = {
 
 
 def through_the_processors(driver, logits, metadata):
-    return driver.rejection_sampler.apply_logits_processors(logits, metadata, driver.spec_metadata)
+    driver.metadata = metadata
+    return driver.process(logits)
 
 
 def with_plain_lists(driver, logits, metadata):
