@@ -42,7 +42,7 @@ def detect(environ: Mapping[str, str], chosen: Profile | None) -> Facts:
             if cann_libdevice():
                 profile = replace(profile, capabilities=profile.capabilities | {"cann_libdevice"})
         except Exception as error:
-            profile = replace(profile, capabilities=profile.capabilities - {"triton", "grid_limit"})
+            profile = replace(profile, capabilities=profile.capabilities - {"triton"})
             problems.append(
                 f"Triton does not import ({summarise(error)}), so the patches use torch and those "
                 "that need Triton are skipped. Install the triton-ascend that vllm-ascend pins."
