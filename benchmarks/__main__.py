@@ -40,6 +40,9 @@ def sweep(device: torch.device) -> Results:
             yield v2.step("penalties", device, **shape, history=history)
         if vocab == HEADLINE["vocab"]:
             yield v2.step("bad_words", device, **shape, history=1280)
+
+
+def v1_sweep(device: torch.device) -> Results:
     for requests, drafts, output in product((1, 16, 256), (0, 7), (128, 12_800)):
         yield v1.step(device, requests=requests, drafts=drafts, vocab=151_936, output=output)
 
@@ -49,7 +52,7 @@ def cpu(device: torch.device) -> Results:
 
 
 def main() -> int:
-    suites = {suite.__name__: suite for suite in (headline, sweep, cpu)}
+    suites = {suite.__name__: suite for suite in (headline, sweep, v1_sweep, cpu)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--out", type=Path, help="also write the results there, as JSON lines")

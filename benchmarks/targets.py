@@ -31,6 +31,10 @@ def _figures(results: list[Result]) -> Iterator[tuple[str, list[float], float]]:
     yield "growth in work over growth in time", list(_headroom(results)), 1
 
 
+def _step(result: Result) -> float:
+    return max(result["ours"]["host"], result["ours"]["device"])
+
+
 def _headroom(results: list[Result]) -> Iterator[float]:
     """Compare our times at every two shapes that differ in one size, by 8 times or more."""
     sizes = ("requests", "history", "output", "tokens")
@@ -42,7 +46,7 @@ def _headroom(results: list[Result]) -> Iterator[float]:
             if len(differing) == 1 and differing[0] in sizes:
                 growth = large[differing[0]] / small[differing[0]]
                 if growth >= 8:
-                    yield growth * max(small["ours"].values()) / max(large["ours"].values())
+                    yield growth * _step(small) / _step(large)
 
 
 def report(results: list[Result]) -> bool:

@@ -45,7 +45,7 @@ class WatchedOutput(list[int]):
 
     def __setitem__(self, key: SupportsIndex | slice, value: Any) -> None:
         # Async scheduling comes here for every request at every step, to fill in an unread tail.
-        if not (type(key) is slice and key.step is None and (key.start or 0) >= self.read):
+        if type(key) is not slice or key.step or (key.start or 0) < self.read:
             self.unread_from(self._first_touched(key))
         _set_item(self, key, value)
 
