@@ -1,0 +1,27 @@
+import re
+import runpy
+from pathlib import Path
+
+from ascend_patches.registry import loader
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_readmes_tables_are_those_of_the_registry():
+    readme = (ROOT / "README.md").read_text()
+    updated = runpy.run_path(str(ROOT / "scripts" / "readme_tables.py"))["updated"]
+    assert updated(readme) == readme, "run: python scripts/readme_tables.py"
+    assert all(readme.count(f"| `{patch.id}` |") >= 2 for patch in loader.load())
+
+
+def test_every_link_between_the_docs_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_the_guides_example_registry_loads(tmp_path):
+    guide = (ROOT / "docs" / "adding-a-patch.md").read_text()
+    path = tmp_path / "site.yaml"
+    path.write_text(re.search(r"```yaml\n(.*?)```", guide, re.DOTALL)[1])
+    assert [patch.id for patch in loader.read(path)] == ["site_min_temperature"]
