@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ascend_patches.ops.host_rows import HostRows
-from ascend_patches.ops.tensors import check_logits, upload
+from ascend_patches.ops.tensors import check_logits, flat_view, put, upload
 
 Words = list[list[int]]
 
@@ -54,8 +54,9 @@ def apply(
     columns = np.array(tokens, np.int64) - first_token
     ours = (columns >= 0) & (columns < logits.shape[1])
     if ours.any():
-        cells = np.array((np.repeat(np.arange(len(rows)), per_row)[ours], columns[ours]))
-        logits.index_put_(tuple(upload(cells, logits.device)), logits.new_full((), -torch.inf))
+        starts = np.repeat(np.arange(len(rows)) * logits.stride(0), per_row)
+        cells = upload((starts + columns * logits.stride(1))[ours], logits.device)
+        put(flat_view(logits), cells, logits.new_full(cells.shape, -torch.inf))
 
 
 def _index(words: Mapping[int, Words]) -> dict[int, _Index]:

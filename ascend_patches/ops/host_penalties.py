@@ -9,7 +9,7 @@ import torch
 from ascend_patches.ops import backend
 from ascend_patches.ops.host_rows import HostRows
 from ascend_patches.ops.plain_outputs import PlainOutputs
-from ascend_patches.ops.tensors import check_logits, penalise, upload
+from ascend_patches.ops.tensors import check_logits, flat_view, penalise, put, upload
 from ascend_patches.ops.token_tallies import Array, TokenTallies, flatten
 from ascend_patches.ops.watched_output import WatchedOutput
 
@@ -100,5 +100,6 @@ def _with_torch(logits: torch.Tensor, step: _Step) -> None:
     for draft in drafts:
         counts += (tokens == draft).float()
     strengths = (strength.float()[request] for strength in step.strengths)
-    after = penalise(logits[row, tokens], counts, stored + counts >= 0, *strengths)
-    logits.index_put_((row, tokens), after)
+    flat, cells = flat_view(logits), row * logits.stride(0) + tokens * logits.stride(1)
+    after = penalise(flat[cells], counts, stored + counts >= 0, *strengths)
+    put(flat, cells.flatten(), after.flatten())

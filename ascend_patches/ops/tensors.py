@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ascend_patches import runtime
 from ascend_patches.errors import PatchError
 
 
@@ -12,6 +13,20 @@ def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
     """Copy to the device without making the host wait for it."""
     tensor = torch.from_numpy(array)
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def flat_view(logits: torch.Tensor) -> torch.Tensor:
+    """View all rows as one, padding included: a cell is `row * stride(0) + column * stride(1)`."""
+    last = sum((size - 1) * step for size, step in zip(logits.shape, logits.stride(), strict=True))
+    return logits.as_strided((last + 1,), (1,))
+
+
+def put(flat: torch.Tensor, cells: torch.Tensor, values: torch.Tensor) -> None:
+    if "triton" in runtime.profile.capabilities:
+        flat.index_put_((cells,), values)
+    else:
+        # CANN does not list IndexPut for the 310P, and vllm-ascend has seen it fail there.
+        flat.scatter_(0, cells.long(), values)
 
 
 def check_logits(logits: torch.Tensor, rows: int) -> None:
@@ -45,6 +60,6 @@ def repeat_a_chosen(
 
     Return the columns, and which rows have a chosen token at all; the others aim at column 0.
     """
-    # The 310P takes the maximum of floats only.
+    # Ascend's vector unit orders floats, not integers.
     stand_in = torch.where(chosen, tokens.float(), -1.0).amax(1, keepdim=True)
     return torch.where(chosen, tokens.float(), stand_in.clamp(min=0)).long(), stand_in >= 0

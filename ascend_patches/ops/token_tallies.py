@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascend_patches.ops.tensors import upload
+from ascend_patches.ops.tensors import put, upload
 from ascend_patches.ops.watched_output import WatchedOutput
 
 Array = np.ndarray[Any, Any]
@@ -111,7 +111,7 @@ class TokenTallies:
                 self._mirror = upload(self._table.copy(), cells.device)
                 self._flat_mirror = self._mirror.view(-1)
         elif cells.shape[0]:
-            self._flat_mirror.index_put_((cells,), values)
+            put(self._flat_mirror, cells, values)
         return self._mirror
 
     def _change_batch(self, outputs: Sequence[WatchedOutput]) -> None:
