@@ -103,6 +103,8 @@ def three_steps_of_sample_tokens():
     driver, runner = runner_with([request()])
     driver.states[0].output_token_ids.pop()
     driver.batch.sampled_token_ids_cpu = None
+    # vllm-ascend's batch keeps this counter, which vLLM 0.18 has dropped.
+    driver.batch.num_tokens = driver.batch.num_tokens_no_spec.copy()
     unused = ("kv_connector_output", "speculative_config", "debugger", "dynamic_eplb")
     vars(runner).update(
         dict.fromkeys((*unused, "supports_mm_inputs")),
