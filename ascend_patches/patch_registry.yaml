@@ -612,6 +612,12 @@ patches:
                  draft_local_sumexp_stride, cu_num_logits_ptr, idx_mapping_ptr, temp_ptr, seed_ptr,
                  pos_ptr, vocab_num_blocks, PADDED_VOCAB_NUM_BLOCKS, HAS_DRAFT_LOGITS]
         value: ascend_patches.patches.v2_draft_acceptance:AcceptanceKernel
+      - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.__init__
+        vllm: ">=0.25,<0.27"
+        params: [self, sampler, spec_config, device]
+        wrap: ascend_patches.patches.v2_draft_acceptance:sampler_init
+        role: upkeep
+        optional: true
 
   - id: v2_bad_words_310p
     symptom: >-

@@ -44,6 +44,24 @@ def accept(drafts: Drafts, target: Scores, draft: Scores | None, out: Verdict) -
     backend.run(OPERATION, _with_triton, _with_torch, drafts, target, draft, out)
 
 
+def warm(logits: Tensor, steps: int, blocks: int, with_draft_scores: bool) -> None:
+    """Compile for steps like this row of `logits`, by judging a request that has no drafts."""
+
+    def zeros(dtype: torch.dtype, *shape: int) -> Tensor:
+        return logits.new_zeros(shape, dtype=dtype)
+
+    int32, int64, fp32 = (zeros(dtype, 1) for dtype in (torch.int32, torch.int64, torch.float32))
+    row_starts = torch.arange(2, dtype=torch.int32, device=logits.device)
+    summary = zeros(torch.float32, 1, blocks)
+    draft = Scores(zeros(torch.float32, 1, steps, logits.shape[1]), summary, summary)
+    accept(
+        Drafts(int32, int64, row_starts, int32, fp32, int64),
+        Scores(logits, summary, summary, zeros(torch.int64, 1, blocks)),
+        draft if with_draft_scores else None,
+        Verdict(zeros(torch.int64, 1, steps + 1), int32.clone(), fp32.clone(), fp32.clone()),
+    )
+
+
 def _with_triton(drafts: Drafts, target: Scores, draft: Scores | None, out: Verdict) -> None:
     backend.kernels("draft_acceptance").apply(drafts, target, draft, out)
 

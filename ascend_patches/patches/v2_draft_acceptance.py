@@ -6,10 +6,20 @@ from typing import Any
 from torch import Tensor
 
 from ascend_patches import runtime
-from ascend_patches.ops.draft_acceptance import Drafts, Scores, Verdict, accept
+from ascend_patches.ops.draft_acceptance import Drafts, Scores, Verdict, accept, warm
+from ascend_patches.patches.v2_common import rehearsals
 
 # Past any real position, and still an int32.
 _UNUSED_POSITIONS = 1 << 30
+# How many logits vllm-ascend summarises at once.
+_BLOCK = 8192
+
+
+def sampler_init(original: Any, self: Any, sampler: Any, spec_config: Any, device: Any) -> None:
+    original(self, sampler, spec_config, device)
+    steps, drawn = spec_config.num_speculative_tokens, spec_config.draft_sample_method != "greedy"
+    for logits, _ in rehearsals(sampler.penalties_state.req_states) if steps else ():
+        warm(logits, steps, -(-logits.shape[1] // _BLOCK), drawn)
 
 
 def rejection_sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
