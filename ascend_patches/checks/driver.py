@@ -30,5 +30,9 @@ class Driver(ABC):
     def replace(self, index: int, request: Request) -> None:
         """Finish one request and let another take its place."""
 
+    def inputs(self) -> list[int]:
+        """The V2 runner's input ids: each request's last token, then its drafts."""
+        return [t for r in self.requests for t in ((r.output or r.prompt)[-1], *r.drafts)]
+
     def rows(self) -> list[Row]:
         return [(request, depth) for request in self.requests for depth in self.depths(request)]

@@ -7,6 +7,7 @@ from ascend_patches.checks import machine, reference, scenarios
 from ascend_patches.checks.base import Case, Check, call_with
 from ascend_patches.checks.driver import Driver
 from ascend_patches.checks.reference import Request
+from ascend_patches.checks.v2_driver import build_slots
 
 
 class Sampler310Driver(Driver):
@@ -17,15 +18,7 @@ class Sampler310Driver(Driver):
         from vllm_ascend._310p.worker.v2.states import Ascend310PRequestState
 
         super().__init__(requests, vocab, device)
-        self.slots = call_with(
-            Ascend310PRequestState,
-            max_num_reqs=len(requests),
-            max_model_len=self.max_length,
-            max_num_batched_tokens=self.max_length,
-            num_speculative_steps=max(len(request.drafts) for request in requests),
-            vocab_size=vocab,
-            device=device,
-        )
+        self.slots = build_slots(Ascend310PRequestState, self)
         self.sampler = Ascend310PSampler(len(requests), device, vocab, self.slots)
         self.advance([[] for _ in requests])
 
@@ -36,13 +29,12 @@ class Sampler310Driver(Driver):
         slots = [self.slots.req_id_to_index[str(index)] for index in range(len(self.requests))]
         mapping = torch.tensor(slots, dtype=torch.int32)
         row_counts = torch.tensor([len(request.drafts) + 1 for request in self.requests])
-        inputs = [t for r in self.requests for t in ((r.output or r.prompt)[-1], *r.drafts)]
         depths = [depth for _, depth in self.rows()]
         self.sampler._apply_bad_words(
             logits,
             mapping.repeat_interleave(row_counts).to(self.device),
             mapping.numpy(),
-            *torch.tensor([inputs, depths], dtype=torch.int32, device=self.device),
+            *torch.tensor([self.inputs(), depths], dtype=torch.int32, device=self.device),
         )
         return logits
 

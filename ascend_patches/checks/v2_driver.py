@@ -13,6 +13,21 @@ from ascend_patches.checks.driver import Driver
 from ascend_patches.checks.reference import Request
 
 
+def build_slots(request_state_class: Any, driver: Driver) -> Any:
+    """Build a V2 runner's request state, with room for the driver's requests."""
+    return call_with(
+        request_state_class,
+        max_num_reqs=len(driver.requests),
+        max_model_len=driver.max_length,
+        max_num_batched_tokens=driver.max_length,
+        num_speculative_steps=max(len(request.drafts) for request in driver.requests),
+        vocab_size=driver.vocab,
+        device=driver.device,
+        model_dtype=torch.float32,
+        cache_draft_logits=False,
+    )
+
+
 class V2Driver(Driver):
     def __init__(
         self, state_class: Any, requests: list[Request], vocab: int, device: torch.device
@@ -21,17 +36,7 @@ class V2Driver(Driver):
 
         super().__init__(requests, vocab, device)
         with host_memory.shared_with(device):
-            self.slots = call_with(
-                RequestState,
-                max_num_reqs=len(requests),
-                max_model_len=self.max_length,
-                max_num_batched_tokens=self.max_length,
-                num_speculative_steps=max(len(request.drafts) for request in requests),
-                vocab_size=vocab,
-                device=device,
-                model_dtype=torch.float32,
-                cache_draft_logits=False,
-            )
+            self.slots = build_slots(RequestState, self)
             self.state = call_with(state_class, req_states=self.slots, vllm_config=None)
         self._join(range(len(requests)))
 
@@ -90,11 +95,10 @@ class V2Driver(Driver):
         slots = [self.slots.req_id_to_index[str(index)] for index in range(len(self.requests))]
         self._mapping = np.array(slots, np.int32)
         row_counts = [len(request.drafts) + 1 for request in self.requests]
-        inputs = [t for r in self.requests for t in ((r.output or r.prompt)[-1], *r.drafts)]
         step = {
             "expanded_idx_mapping": self._ints(self._mapping.repeat(row_counts)),
             "idx_mapping_np": self._mapping,
-            "input_ids": self._ints(inputs),
+            "input_ids": self._ints(self.inputs()),
             "expanded_local_pos": self._ints([depth for _, depth in self.rows()]),
         }
         names = ("apply", "apply_penalties", "apply_bad_words")

@@ -44,8 +44,7 @@ class Slots(Driver):
 
     def step(self):
         slots = [self.slot(n) for n, r in enumerate(self.requests) for _ in self.depths(r)]
-        inputs = [t for r in self.requests for t in ((r.output or r.prompt)[-1], *r.drafts)]
-        rows = (slots, inputs, [depth for _, depth in self.rows()])
+        rows = (slots, self.inputs(), [depth for _, depth in self.rows()])
         return tuple(map(self.ints, rows))
 
     def process(self, logits):
