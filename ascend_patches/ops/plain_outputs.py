@@ -14,7 +14,6 @@ class PlainOutputs:
         self._copies: dict[int, WatchedOutput] = {}
         self._prompts: torch.Tensor | None = None
         self._host_prompts: np.ndarray[Any, Any] = np.zeros((0, 0))
-        self._prompt_rows: dict[int, np.ndarray[Any, Any]] = {}
 
     def watch(self, outputs: Sequence[list[int]], prompts: torch.Tensor) -> list[WatchedOutput]:
         """`prompts` has a padded row for each output. A new batch brings a new tensor."""
@@ -23,10 +22,8 @@ class PlainOutputs:
             self._copies = {
                 index: copy
                 for index, copy in self._copies.items()
-                if index < len(prompts)
-                and np.array_equal(self._prompt_rows[index], self._host_prompts[index])
+                if index < len(prompts) and np.array_equal(copy.prompt, self._host_prompts[index])
             }
-            self._prompt_rows = {index: self._prompt_rows[index] for index in self._copies}
         return [
             output if isinstance(output, WatchedOutput) else self._copy_of(index, output)
             for index, output in enumerate(outputs)
@@ -43,6 +40,6 @@ class PlainOutputs:
             copy.extend(output[kept:])
             if copy == output:
                 return copy
-        row = self._prompt_rows[index] = self._host_prompts[index].copy()
+        row = self._host_prompts[index].copy()
         copy = self._copies[index] = WatchedOutput(output, row, True)
         return copy
