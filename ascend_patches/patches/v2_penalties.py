@@ -10,8 +10,8 @@ from ascend_patches.patches.v2_common import histories, rehearsals
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
+    _admit(self, [0])
     for logits, step in rehearsals(self.req_states):
-        _admit(self, [0])
         _ours(self).apply(logits, step, 1)
 
 
