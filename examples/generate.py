@@ -1,56 +1,62 @@
-"""Generate with penalties and bad words through the patched V2 sampler, with no NPU.
+"""Show a fault of vllm-ascend with the patches off, and gone with them on. It needs no NPU.
 
-A real vLLM engine runs a small model on the CPU. The patches take the 910B's profile, and their
-Triton kernels run in the interpreter: this shows what they compute, not how fast.
+vllm-ascend's own worker and runner serve a small real model on a mocked 910B. One client may only
+answer "yes" or "no". A later client sets no option at all, and gets the first client's limit.
 
-It needs vLLM, ascend_patches and the repository's testbed/ installed.
+It needs vLLM 0.23, vllm-ascend 0.23, ascend_patches and the repository's testbed/ installed.
 """
 
+import multiprocessing
 import os
 
 import ascend_patches_testbed as testbed
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = "Is the sky blue? Answer:"
 PROMPT = "The capital of France is"
-STEERING = {
-    "repetition_penalty": 1.2,
-    "frequency_penalty": 0.5,
-    "presence_penalty": 0.25,
-    "bad_words": ["Paris", "City of Light"],
-}
+
+
+def serve_three_clients(patches: bool) -> None:
+    from vllm import LLM, SamplingParams
+
+    os.environ.update(testbed.environment("v1", patches))
+    llm = LLM(MODEL, **testbed.engine_arguments(dtype="float32"))
+    engine, encode = llm.llm_engine, llm.get_tokenizer().encode
+    answers = {}
+
+    def join(client: str, prompt: str, **options: object) -> None:
+        engine.add_request(client, prompt, SamplingParams(temperature=0, **options))
+
+    def step() -> None:
+        answers.update({output.request_id: output.outputs[0].text for output in engine.step()})
+
+    # The first client leaves early, so the second moves to its row of the batch.
+    join("first", "Hello", max_tokens=1)
+    join("second", QUESTION, max_tokens=14, allowed_token_ids=encode(" yes no"))
+    for _ in range(4):
+        step()
+    # The third takes the row that the second left.
+    join("third", PROMPT, max_tokens=8)
+    while engine.has_unfinished_requests():
+        step()
+    print(f"patches {'on ' if patches else 'off'}  {PROMPT!r} -> {answers['third']!r}", flush=True)
 
 
 def main() -> None:
-    # On an Ascend machine, leave out the testbed and the profile: the chip is detected.
-    testbed.set_environment(runner="v2")
-    os.environ.setdefault("ASCEND_PATCHES_DEVICE", "910b")
-    # Calls are counted in the process that samples, so keep the engine in this one.
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-    os.environ.setdefault("VLLM_COMPUTE_NANS_IN_LOGITS", "1")  # gives v2_libdevice its work
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that this script times the clients
+    print(f"Starting vllm-ascend twice with {MODEL}; this takes a minute or two.", flush=True)
+    testbed.start("910b", "v1")  # on an Ascend machine, leave the testbed out
+    import vllm.entrypoints.llm  # noqa: F401  (once, for both engines)
 
-    # Both read the environment as they are imported. Either may come first.
-    from vllm import LLM, SamplingParams
-
-    import ascend_patches
-
-    print(f"Starting vLLM with {MODEL} on the CPU; this takes about a minute.", flush=True)
-    llm = LLM(MODEL, **testbed.engine_arguments())
-    greedy = {"temperature": 0, "max_tokens": 16}
-    plain, steered = llm.generate(
-        [PROMPT, PROMPT],
-        [SamplingParams(**greedy), SamplingParams(**greedy, **STEERING)],
-        use_tqdm=False,
-    )
-
-    print(f"\nprompt    {PROMPT!r}")
-    print(f"plain     {plain.outputs[0].text!r}")
-    print(f"steering  {STEERING}")
-    print(f"steered   {steered.outputs[0].text!r}")
-    print(f"\n{'patch':<26}{'state':<10}{'back end':<10}calls")
-    for patch in ascend_patches.status():
-        print(f"{patch.id:<26}{patch.state:<10}{patch.backend or '-':<10}{patch.calls:>5}")
-    print("\n`ascend-patches explain PATCH` says what each is for.")
+    for patches in (False, True):
+        engine = multiprocessing.get_context("fork").Process(
+            target=serve_three_clients, args=[patches]
+        )
+        engine.start()
+        engine.join()
+        if engine.exitcode:
+            raise SystemExit(engine.exitcode)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,23 @@
 """The environment and the engine arguments of the testbed. Imports neither torch nor vLLM."""
 
 import os
-import sys
+import tempfile
+from pathlib import Path
 from typing import Any, Literal
 
 Runner = Literal["v1", "v2"]
 
-_SWITCH = "ASCEND_PATCHES_TESTBED"
+# vllm-ascend's other plugins move weights and caches between hosts, or write to the home folder.
+_PLUGINS = ["ascend", "ascend_model"]
 
 
-def platform_plugin() -> str | None:
-    """vLLM's entry point. Being installed is not enough to take over a process."""
-    if os.environ.get(_SWITCH) != "1":
-        return None
-    return "ascend_patches_testbed.platform.TestbedPlatform"
-
-
-def environment(runner: Runner = "v2") -> dict[str, str]:
-    """The variables that an engine's process, and the workers that it spawns, must start with."""
+def environment(runner: Runner, patches: bool = True) -> dict[str, str]:
+    """Without `patches`, vLLM does not load ascend_patches at all."""
     if runner not in ("v1", "v2"):
         raise ValueError(f"runner is {runner!r}; use 'v1' or 'v2'")
     return {
-        _SWITCH: "1",
         "VLLM_USE_V2_MODEL_RUNNER": "1" if runner == "v2" else "0",
-        "TRITON_INTERPRET": "1",
-        # vLLM accepts a Triton with no driver only while this is set and empty.
-        "CUDA_VISIBLE_DEVICES": "",
-        "TORCHDYNAMO_DISABLE": "1",
+        "VLLM_PLUGINS": ",".join([*_PLUGINS, "ascend_patches"] if patches else _PLUGINS),
         # Everything runs on this host: talk over loopback, and report to no one.
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
@@ -34,29 +25,23 @@ def environment(runner: Runner = "v2") -> dict[str, str]:
     }
 
 
-def set_environment(runner: Runner = "v2") -> None:
-    """Turn the testbed on for this process and its children."""
-    for module in ("vllm", "triton"):
-        if module in sys.modules:
-            raise RuntimeError(
-                f"{module} is already imported and has read the environment; "
-                "call set_environment() before importing it"
-            )
-    os.environ.update(environment(runner))
-
-
 def engine_arguments(**overrides: Any) -> dict[str, Any]:
     """Keyword arguments for `vllm.LLM`; each is also an option of `vllm serve`."""
+    additional = {
+        # It would pin this machine's CPUs and interrupts to chips that are not there.
+        "enable_cpu_binding": False,
+        "ascend_log_path": str(Path(tempfile.gettempdir(), f"ascend-testbed-{os.getuid()}")),
+        **overrides.pop("additional_config", {}),
+    }
     return {
         "enforce_eager": True,
-        "compilation_config": {"custom_ops": ["none"]},
-        # Half precision is slow on most CPUs, and its ties make greedy tokens depend on the batch.
-        "dtype": "float32",
-        # The interpreter is slow, and vLLM's warm-up fills a batch of the largest size.
+        # The 310P has no bfloat16, and Triton's interpreter cannot compute in it.
+        "dtype": "float16",
+        # vLLM's warm-up fills a batch of the largest size.
         "max_model_len": 256,
         "max_num_batched_tokens": 256,
-        "max_num_seqs": 4,
-        "block_size": 32,
-        "kv_cache_memory_bytes": 128 << 20,
+        "max_num_seqs": 8,
+        "num_gpu_blocks_override": 32,
+        "additional_config": additional,
         **overrides,
     }

@@ -7,7 +7,7 @@ import torch
 
 from tests.support.ascend_rules import LaunchError, launch_rules
 from tests.support.host import on_host
-from tests.support.npu.allocator import early_reuses
+from ascend_patches_testbed.npu.allocator import early_reuses
 from tests.support.patched_host import on_patched_host
 from tests.support.requests import Request
 from tests.support.sampling_paths import path

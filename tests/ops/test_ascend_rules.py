@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from tests.support.ascend_rules import LaunchError, MemoryRuleError, launch_rules, memory_rules
-from tests.support.npu.philox import philox_32
+from ascend_patches_testbed.npu.philox import philox_32
 
 
 @triton.jit

@@ -77,7 +77,9 @@ def _server(profile, started):
 
 
 def _serve(profile, started, connection):
-    from tests.support import npu, worker
+    from ascend_patches_testbed import npu
+
+    from tests.support import worker
 
     npu.install(profile)
     if started:

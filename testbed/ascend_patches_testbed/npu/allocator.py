@@ -16,7 +16,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from tests.support.npu.streams import current_stream
+from ascend_patches_testbed.npu.streams import current_stream
 
 
 def _storages(values):

@@ -16,8 +16,8 @@ from triton.runtime.interpreter import (
 )
 from triton.runtime.jit import JITFunction, KernelInterface
 
-from tests.support.npu.modules import provide, provide_version
-from tests.support.npu.philox import philox_32
+from ascend_patches_testbed.npu.modules import provide, provide_version
+from ascend_patches_testbed.npu.philox import philox_32
 
 
 def install(chip):

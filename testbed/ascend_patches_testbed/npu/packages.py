@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import torch
 
-from tests.support.npu import operators, streams
-from tests.support.npu.modules import needs_a_chip, provide, provide_version
+from ascend_patches_testbed.npu import attention, layers, memory, operators, streams
+from ascend_patches_testbed.npu.modules import needs_a_chip, provide, provide_version
 
 CANN_VERSION = "8.5.0"
+CHIPS_IN_A_HOST = 8
 
 
 def install(chip):
@@ -17,11 +18,17 @@ def install(chip):
     _provide_others()
     provide("vllm_ascend._build_info", __device_type__=chip.build_family)
     provide("vllm_ascend.vllm_ascend_C")
+    provide("vllm_ascend.meta_registration")  # shapes of the compiled operators, for graphs
     torch.ops._C_ascend.npu_apply_top_k_top_p = operators.npu_top_k_top_p
+    vars(torch.ops._C_ascend).update(_by_name(layers.VLLM_ASCEND_OPERATORS))
     # On a real host, importing torch loads torch_npu, which adds `torch.npu`.
     torch.npu = importlib.import_module("torch_npu.npu")
-    for name in ("npu.utils", "npu.streams", "profiler", "_C"):
+    for name in ("npu.utils", "npu.streams", "npu.memory", "profiler", "_C._distributed_c10d"):
         importlib.import_module(f"torch_npu.{name}")
+
+
+def _by_name(functions):
+    return {function.__name__: function for function in functions}
 
 
 def _unmocked(*names):
@@ -41,6 +48,7 @@ def _provide_torch_npu(chip):
         npu_top_k_top_p=operators.npu_top_k_top_p,
         npu_mrope=operators.npu_mrope,
         npu_apply_rotary_pos_emb=operators.npu_apply_rotary_pos_emb,
+        **_by_name(attention.OPERATORS + layers.OPERATORS),
         **_unmocked("npu_fusion_attention"),
         **{dtype: object() for dtype in ("float4_e2m1fn_x2", "float8_e8m0fnu", "hifloat8")},
     )
@@ -50,7 +58,8 @@ def _provide_torch_npu(chip):
     provide("torch_npu.profiler", dynamic_profile=None)
     provide("torch_npu._inductor")
     provide("torch_npu._C", **_types("_NPUTaskGroupHandle"))
-    provide("torch_npu._C._distributed_c10d", **_types("ProcessGroupHCCL"))
+    hccl = type("ProcessGroupHCCL", (), _types("Options"))
+    provide("torch_npu._C._distributed_c10d", ProcessGroupHCCL=hccl)
     provide("torch_npu.op_plugin")
     provide("torch_npu.op_plugin.atb")
     provide("torch_npu.op_plugin.atb._atb_ops", _register_atb_extensions=lambda: None)
@@ -77,19 +86,23 @@ def _provide_runtime(chip):
         state.initialised |= device_name is None  # it then asks for the current device
         return chip.name
 
+    counters = memory.counters(chip.memory)
+    provide("torch_npu.npu.memory", **counters, **_types("NPUPluggableAllocator", "MemPool"))
+    # torch_npu is torch's accelerator, and vLLM asks by that name too.
+    vars(torch.accelerator).update(
+        counters, get_memory_info=counters["mem_get_info"], synchronize=streams.synchronize
+    )
     provide(
         "torch_npu.npu",
         is_available=lambda: True,
-        device_count=lambda: 1,
+        device_count=lambda: CHIPS_IN_A_HOST,
         is_initialized=lambda: state.initialised,
         set_device=from_chip(None),
         current_device=from_chip(0),
         get_soc_version=from_chip(chip.soc_version),
         get_device_name=get_device_name,
         get_device_properties=from_chip(properties),
-        mem_get_info=from_chip((chip.memory, chip.memory)),
         device=lambda device: nullcontext(),
-        empty_cache=lambda: None,
         manual_seed_all=lambda seed: None,
         is_current_stream_capturing=lambda: False,
         config=SimpleNamespace(allow_internal_format=False),
@@ -102,7 +115,7 @@ def _provide_runtime(chip):
         synchronize=streams.synchronize,
         **_types("NPUGraph", "ExternalEvent"),
         **_unmocked("graph", "graph_pool_handle", "set_stream"),
-        **_unmocked("memory_stats", "memory_reserved", "reset_peak_memory_stats"),
+        **counters,
     )
 
 

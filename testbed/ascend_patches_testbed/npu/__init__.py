@@ -1,6 +1,6 @@
 """The device side of an Ascend host, mocked so that the real vllm-ascend wheels run on a CPU.
 
-    from tests.support import npu
+    from ascend_patches_testbed import npu
     npu.install("310p")      # once a process, before vLLM and Triton are imported
     import vllm_ascend.sample.sampler
 
@@ -10,11 +10,12 @@ silently accepted. Most tests want `tests.support.host`, which does this in anot
 """
 
 import os
+import sys
 
-from tests.support.npu.chips import CHIPS
+from ascend_patches_testbed.npu.chips import CHIPS
 
 
-def install(profile):
+def install(profile, *, triton=True):
     """Give this process one chip of `profile`, a key of `CHIPS`. There is no undo."""
     os.environ.update(
         TRITON_INTERPRET="1",
@@ -22,9 +23,15 @@ def install(profile):
         TORCHDYNAMO_DISABLE="1",
         VLLM_NO_USAGE_STATS="1",
     )
+    if not triton:
+        sys.modules["triton"] = None
     # Late, because Triton reads its mode on import.
-    from tests.support.npu import packages, tensors, triton_ascend
+    from ascend_patches_testbed.npu import collectives, packages, tensors
 
     tensors.keep_on_cpu()
+    collectives.use_gloo()
     packages.install(CHIPS[profile])
-    triton_ascend.install(CHIPS[profile])
+    if triton:
+        from ascend_patches_testbed.npu import triton_ascend
+
+        triton_ascend.install(CHIPS[profile])

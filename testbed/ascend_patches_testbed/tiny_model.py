@@ -1,0 +1,125 @@
+"""A tiny Llama whose logits are known exactly: `logits_after(last_token)`, whatever came before.
+
+Its words are `w000` to `w996`, written with no spaces, and three special tokens. Left alone it
+counts around a ring of four (`w008 w009 w010 w011 w008 ...`), so draft tokens are often right.
+Its next choices are the rest of the ring and the end of the text. No two logits of a row are equal.
+
+    python -m ascend_patches_testbed.tiny_model FOLDER    # writes FOLDER/model and FOLDER/eagle
+"""
+
+import functools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import save_file
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+
+VOCAB = 1000  # no multiple of a tile, so the last rank's shard is padded
+THINK, END_THINK, EOS = 997, 998, 999
+RING = 4
+STATES = 64  # a token's row is that of its id modulo this; also the hidden size
+MAX_LENGTH = 512
+
+_SPECIAL = {THINK: "<think>", END_THINK: "</think>", EOS: "</s>"}
+# The ring's next word, the one after, a far word, the end, the ring's rest, and more far words.
+_BEST = (4.0, 3.25, 2.75, 2.25, 1.75, 1.25, 0.75, 0.25, -0.25, -0.75)
+
+Weights = dict[str, NDArray[np.float64]]
+
+
+def text(*tokens: int) -> str:
+    return "".join(_SPECIAL.get(token, f"w{token:03}") for token in tokens)
+
+
+def logits_after(token: int) -> NDArray[np.float64]:
+    return _table()[token % STATES]
+
+
+@functools.cache
+def _table() -> NDArray[np.float64]:
+    """Multiples of 1/128 below 16, which float16 holds exactly."""
+    rng = np.random.default_rng(0)
+    table = np.empty((STATES, VOCAB))
+    for state, row in enumerate(table):
+        ring = [state - state % RING + (state + step) % RING for step in range(1, RING + 1)]
+        far = rng.permutation(np.arange(STATES, THINK))[:5].tolist()
+        row[:] = -4 - rng.permutation(VOCAB) / 128
+        best = [*ring[:2], far[0], EOS, *ring[2:], *far[1:]]
+        row[best] = _BEST + rng.integers(-12, 13, len(best)) / 128
+    table.flags.writeable = False
+    return table
+
+
+def write_model(folder: Path) -> None:
+    # A one-hot row of this length passes through the norm unchanged, and the layer adds nothing.
+    length = STATES**0.5
+    weights = {
+        "model.embed_tokens.weight": length * np.eye(STATES)[np.arange(VOCAB) % STATES],
+        "model.norm.weight": np.ones(STATES),
+        "model.layers.0.input_layernorm.weight": np.ones(STATES),
+        **_idle_layer("model.layers.0"),
+        "lm_head.weight": _table().T / length,
+    }
+    _save(folder, weights)
+    _save_tokenizer(folder)
+
+
+def write_drafter(folder: Path) -> None:
+    """An EAGLE head that guesses as the model does, except after every fifth state."""
+    states = np.arange(STATES)
+    taken_for = np.where(states % 5 == 0, states ^ 1, states)
+    from_embedding = np.hstack([np.eye(STATES)[taken_for].T, np.zeros((STATES, STATES))])
+    _save(folder, {"fc.weight": from_embedding, **_idle_layer("layers.0")})
+
+
+def _idle_layer(prefix: str) -> Weights:
+    shapes = {f"self_attn.{x}_proj": (2 * STATES, STATES) for x in "qkv"}
+    shapes["self_attn.o_proj"] = (STATES, 2 * STATES)
+    shapes |= {f"mlp.{x}_proj": (STATES, STATES) for x in ("gate", "up", "down")}
+    weights = {f"{prefix}.{name}.weight": np.zeros(shape) for name, shape in shapes.items()}
+    return {**weights, f"{prefix}.post_attention_layernorm.weight": np.ones(STATES)}
+
+
+def _save(folder: Path, weights: Weights) -> None:
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "vocab_size": VOCAB,
+        "hidden_size": STATES,
+        "intermediate_size": STATES,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "head_dim": STATES,
+        "max_position_embeddings": MAX_LENGTH,
+        "rms_norm_eps": 1e-6,
+        "tie_word_embeddings": False,
+        "torch_dtype": "float16",
+        "bos_token_id": None,
+        "eos_token_id": EOS,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    tensors = {name: np.ascontiguousarray(value, np.float16) for name, value in weights.items()}
+    save_file(tensors, folder / "model.safetensors")
+
+
+def _save_tokenizer(folder: Path) -> None:
+    tokenizer = Tokenizer(models.WordLevel({text(i): i for i in range(VOCAB)}, unk_token=text(0)))
+    word = Regex(r"w\d{3}|<[^>]+>")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(word, "removed", invert=True)
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": text(EOS),
+        "chat_template": "{{ messages[0]['content'] }}",
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+if __name__ == "__main__":
+    write_model(Path(sys.argv[1], "model"))
+    write_drafter(Path(sys.argv[1], "eagle"))
