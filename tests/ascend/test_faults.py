@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from ascend_patches_testbed.npu.allocator import early_reuses
 
 from tests.support.ascend_rules import LaunchError, launch_rules
 from tests.support.host import on_host
-from ascend_patches_testbed.npu.allocator import early_reuses
 from tests.support.patched_host import on_patched_host
 from tests.support.requests import Request
 from tests.support.sampling_paths import path

@@ -4,9 +4,9 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from ascend_patches_testbed.npu.philox import philox_32
 
 from tests.support.ascend_rules import LaunchError, MemoryRuleError, launch_rules, memory_rules
-from ascend_patches_testbed.npu.philox import philox_32
 
 
 @triton.jit
