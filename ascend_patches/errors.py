@@ -8,6 +8,10 @@ class PatchError(RuntimeError):
     """Bad input, or a patch that cannot apply. The message gives the cause and the cure."""
 
 
+class LimitError(PatchError):
+    """Input past a stated limit."""
+
+
 class KernelError(PatchError):
     """A kernel did not start, and so changed nothing."""
 

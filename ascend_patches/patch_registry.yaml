@@ -4,8 +4,39 @@ format: 1
 # To support a release whose targets did not change, widen these.
 tested: {vllm: ">=0.13,<0.36", vllm_ascend: ">=0.13,<0.36"}
 
+# Each fact about a release is stated here, once. Entries name it under `skip` or `when`.
+conditions:
+  v1_is_gone:
+    vllm: ">=0.34"
+    reason: "no such target: this release has no V1 sampler"
+  ascend_v1_is_gone:
+    vllm_ascend: ">=0.35"
+    reason: "no such target: this vllm-ascend has no V1 sampler"
+  v1_is_forced:
+    vllm_ascend: ">=0.20,<0.25"
+    reason: this vllm-ascend forces the V1 runner, so the V2 sampler never runs
+  310p_has_only_v1:
+    vllm_ascend: "<0.27"
+    device: [310p]
+    reason: on the 310P this vllm-ascend has only the V1 runner, so the V2 sampler never runs
+  310p_has_its_own_v2:
+    vllm_ascend: ">=0.27"
+    device: [310p]
+    reason: on the 310P this vllm-ascend has a V2 sampler of its own, so vLLM's never runs
+  v2_has_no_states:
+    vllm: "<0.17"
+    reason: "no such target: this release's V2 sampler keeps no state for each option"
+  v2_states_take_tensors: {vllm: "<0.31"}
+  v2_states_take_a_context: {vllm: ">=0.31"}
+  # vllm-ascend 0.31 to 0.34 were never published, so their V1 sampler is unknown.
+  ascend_v1_is_known: {vllm_ascend: "<0.31"}
+  ascend_ignores_async_outputs: {vllm_ascend: "<0.19"}
+
 patches:
   - id: v2_libdevice
+    effect: crash
+    summary: counting NaNs in logits works
+    errors: ["CompilationError*libdevice.isnan"]
     symptom: >-
       With VLLM_COMPUTE_NANS_IN_LOGITS=1, the V2 runner dies with a Triton `CompilationError` in
       `_num_nans_kernel`, at `libdevice.isnan`.
@@ -16,38 +47,30 @@ patches:
     remove_when: vLLM picks libdevice by platform, or vllm-ascend 0.26 is the oldest in use.
     notes: Where triton-ascend is absent, the kernel finds a NaN by comparing it with itself.
     operation: nan_count
-    check: ascend_patches.checks.v2_nan_count:CHECK
     skip:
-      - &v2_never_runs
-        vllm_ascend: ">=0.20,<0.24"
-        reason: this vllm-ascend forces the V1 runner, so the V2 sampler never runs
-      - &v2_own_310p_sampler
-        vllm_ascend: ">=0.27"
-        needs: [ascend]
-        without: [grid_limit]
-        reason: on the 310P this vllm-ascend has a V2 sampler of its own, so vLLM's never runs
-      - &v2_needs_triton
-        vllm_ascend: "<0.27"
-        needs: [ascend]
-        without: [grid_limit]
-        reason: without Triton this vllm-ascend has only the V1 runner, so the V2 sampler never runs
+      - v1_is_forced
+      - 310p_has_only_v1
+      - 310p_has_its_own_v2
       - vllm_ascend: ">=0.26"
-        reason: this vllm-ascend has mended the NaN count itself
+        reason: this vllm-ascend has fixed the NaN count itself
     targets:
       - target: vllm.v1.worker.gpu.metrics.logits:get_num_nans
         params: [logits]
-        replace: ascend_patches.patches.v2_libdevice:get_num_nans
+        replace: ascend_patches.features.nan_count.v2:get_num_nans
       - target: vllm.v1.worker.gpu.metrics.logits:libdevice
         needs: [cann_libdevice]
-        value: ascend_patches.patches.v2_libdevice:libdevice
+        value: ascend_patches.features.nan_count.v2:libdevice
       - target: vllm.v1.worker.gpu.sample.sampler:Sampler.__init__
         vllm: ">=0.17"
         params: [self, ...]
-        wrap: ascend_patches.patches.v2_libdevice:sampler_init
-        role: upkeep
+        wrap: ascend_patches.features.nan_count.v2:sampler_init
+        role: bookkeeping
         optional: true
 
   - id: v2_penalties
+    effect: crash
+    summary: large batches with penalties run, and faster
+    errors: ["grid should be less than 65536", "value * for parameter coreDim is invalid"]
     symptom: >-
       On the V2 runner, a large batch with penalties dies at launch with `grid should be less than
       65536` or `coreDim is invalid` (from 3,450 rows of a 151,936 vocabulary), and a small one is
@@ -60,46 +83,43 @@ patches:
     remove_when: vLLM's penalties are sparse and their grid is bounded.
     notes: >-
       vllm-ascend bounds the grid itself from 0.26, but still sweeps the whole vocabulary.
-    vllm: ">=0.17"
-    operation: slot_penalties
-    check: ascend_patches.checks.v2_penalties:CHECK
-    skip:
-      - vllm: "<0.17"
-        reason: "no such target: this release has no PenaltiesState that holds a request's history"
-      - *v2_never_runs
-      - *v2_own_310p_sampler
-      - *v2_needs_triton
+    operation: v2_penalties
+    skip: [v2_has_no_states, v1_is_forced, 310p_has_only_v1, 310p_has_its_own_v2]
     watches:
       - vllm.v1.worker.gpu.sample.penalties:_penalties_kernel
       - vllm.v1.worker.gpu.input_batch:_post_update_kernel
     targets:
       - target: vllm.v1.worker.gpu.sample.penalties:PenaltiesState.__init__
         params: [self, ...]
-        wrap: ascend_patches.patches.v2_penalties:init
-        role: upkeep
+        wrap: ascend_patches.features.penalties.v2:init
+        role: bookkeeping
       - target: vllm.v1.worker.gpu.sample.penalties:PenaltiesState.add_request
         params: [self, req_idx, sampling_params]
-        wrap: ascend_patches.patches.v2_penalties:add_request
-        role: upkeep
+        wrap: ascend_patches.features.penalties.v2:add_request
+        role: bookkeeping
       - target: vllm.v1.worker.gpu.sample.penalties:PenaltiesState.apply_staged_writes
         params: [self]
-        wrap: ascend_patches.patches.v2_penalties:apply_staged_writes
-        role: upkeep
+        wrap: ascend_patches.features.penalties.v2:apply_staged_writes
+        role: bookkeeping
       - target: vllm.v1.worker.gpu.sample.penalties:PenaltiesState.apply_penalties
         vllm: "<0.22"
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos,
                  num_speculative_tokens]
-        replace: ascend_patches.patches.v2_penalties:apply_penalties
+        replace: ascend_patches.features.penalties.v2:apply_penalties
       - target: vllm.v1.worker.gpu.sample.penalties:PenaltiesState.apply_penalties
-        vllm: ">=0.22,<0.31"
+        vllm: ">=0.22"
+        when: [v2_states_take_tensors]
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos]
-        replace: ascend_patches.patches.v2_penalties:apply_penalties
+        replace: ascend_patches.features.penalties.v2:apply_penalties
       - target: vllm.v1.worker.gpu.sample.penalties:PenaltiesState.apply
-        vllm: ">=0.31"
+        when: [v2_states_take_a_context]
         params: [self, logits, ctx]
-        replace: ascend_patches.patches.v2_penalties:apply
+        replace: ascend_patches.features.penalties.v2:apply
 
   - id: v2_bad_words
+    effect: output
+    summary: bad words hold with draft tokens; large batches run
+    errors: ["grid should be less than 65536", "value * for parameter coreDim is invalid"]
     symptom: >-
       On the V2 runner, bad words appear in the output under speculative decoding, and 512 rows of
       128 words die at launch with `grid should be less than 65536` or `coreDim is invalid`.
@@ -109,40 +129,36 @@ patches:
     upstream: https://github.com/vllm-project/vllm/blob/v0.26.0/vllm/v1/worker/gpu/sample/bad_words.py
     remove_when: vLLM 0.28 is the oldest in use, and its grid is bounded.
     notes: >-
-      vllm-ascend mends the grid and the offset itself from 0.26, but walks the words one by one.
-    vllm: ">=0.17"
-    operation: slot_bad_words
-    check: ascend_patches.checks.v2_bad_words:CHECK
-    skip:
-      - vllm: "<0.17"
-        reason: "no such target: this release's V2 sampler has no bad words"
-      - *v2_never_runs
-      - *v2_own_310p_sampler
-      - *v2_needs_triton
+      vllm-ascend fixes the grid and the offset itself from 0.26, but walks the words one by one.
+    operation: v2_bad_words
+    skip: [v2_has_no_states, v1_is_forced, 310p_has_only_v1, 310p_has_its_own_v2]
     watches: [vllm.v1.worker.gpu.sample.bad_words:_bad_words_kernel]
     targets:
       - target: vllm.v1.worker.gpu.sample.bad_words:BadWordsState.__init__
         params: [self, ...]
-        wrap: ascend_patches.patches.v2_bad_words:init
-        role: upkeep
+        wrap: ascend_patches.features.bad_words.v2:init
+        role: bookkeeping
       - target: vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
         params: [self, req_idx, sampling_params]
-        wrap: ascend_patches.patches.v2_bad_words:add_request
-        role: upkeep
+        wrap: ascend_patches.features.bad_words.v2:add_request
+        role: bookkeeping
       - target: vllm.v1.worker.gpu.sample.bad_words:BadWordsState.apply_staged_writes
         params: [self]
-        wrap: ascend_patches.patches.v2_bad_words:apply_staged_writes
-        role: upkeep
+        wrap: ascend_patches.features.bad_words.v2:apply_staged_writes
+        role: bookkeeping
       - target: vllm.v1.worker.gpu.sample.bad_words:BadWordsState.apply_bad_words
-        vllm: "<0.31"
+        when: [v2_states_take_tensors]
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos]
-        replace: ascend_patches.patches.v2_bad_words:apply_bad_words
+        replace: ascend_patches.features.bad_words.v2:apply_bad_words
       - target: vllm.v1.worker.gpu.sample.bad_words:BadWordsState.apply
-        vllm: ">=0.31"
+        when: [v2_states_take_a_context]
         params: [self, logits, ctx]
-        replace: ascend_patches.patches.v2_bad_words:apply
+        replace: ascend_patches.features.bad_words.v2:apply
 
   - id: v1_penalties
+    effect: speed
+    summary: penalties stay fast as outputs grow
+    errors: ["Cannot find option named 'Ascend310P*'"]
     symptom: >-
       On the V1 runner, steps with penalties get slower as outputs grow. On a 310P with Triton
       installed, a request with penalties kills the server with `MLIRCompilationError` or
@@ -153,48 +169,48 @@ patches:
       new tokens, visits only those seen, and uses Triton only on a chip that runs it.
     upstream: https://github.com/vllm-project/vllm-ascend/issues/15161
     remove_when: No release with the V1 runner is in use.
-    vllm: "<0.34"
-    operation: host_penalties
-    check: ascend_patches.checks.v1_penalties:CHECK
-    skip:
-      - &v1_is_gone
-        vllm: ">=0.34"
-        reason: "no such target: this release has no V1 sampler"
+    operation: v1_penalties
+    skip: [v1_is_gone]
     watches:
       - vllm.v1.sample.sampler:Sampler.apply_logits_processors
       - vllm.model_executor.layers.utils:apply_penalties
     targets:
       - target: vllm.v1.sample.sampler:Sampler.apply_penalties
         params: [logits, sampling_metadata, output_token_ids]
-        replace: ascend_patches.patches.v1_penalties:apply_penalties
+        replace: ascend_patches.features.penalties.v1:apply_penalties
       - target: vllm_ascend.sample.sampler:AscendSampler.apply_penalties
         vllm_ascend: ">=0.18"
         params: [logits, sampling_metadata, output_token_ids]
-        replace: ascend_patches.patches.v1_penalties:apply_penalties
+        replace: ascend_patches.features.penalties.v1:apply_penalties
         optional: true
       - &warm_v1_penalties
         target: vllm.v1.sample.sampler:Sampler.__init__
         params: [self, ...]
-        wrap: ascend_patches.patches.v1_penalties:sampler_init
-        role: upkeep
-      - target: vllm.v1.sample.sampler:Sampler._combine_outputs_with_spec_tokens
+        wrap: ascend_patches.features.penalties.v1:sampler_init
+        role: bookkeeping
+      - &join_all_drafts
+        target: vllm.v1.sample.sampler:Sampler._combine_outputs_with_spec_tokens
         params: [output_token_ids, spec_token_ids]
-        wrap: ascend_patches.patches.v1_common:join_all_drafts
-        role: upkeep
+        replace: ascend_patches.features.history.v1:join_all_drafts
+        role: bookkeeping
+        optional: true
       - &watch_outputs
         target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]
-        wrap: ascend_patches.patches.v1_common:add_request
-        role: upkeep
+        wrap: ascend_patches.features.history.v1:add_request
+        role: bookkeeping
         optional: true
       - &note_shard
         target: vllm.model_executor.layers.logits_processor:LogitsProcessor.forward
         params: [self, lm_head, ...]
-        wrap: ascend_patches.patches.v1_common:note_shard
+        wrap: ascend_patches.features.history.v1:note_shard
         role: traced
         optional: true
 
   - id: v1_rejection_penalties
+    effect: output
+    summary: draft tokens get their own penalties, and faster
+    errors: ["The size of tensor a (*) must match the size of tensor b (*) at non-singleton dimension 0"]
     symptom: >-
       On the V1 runner with speculative decoding, penalties are slow. Without Triton, vllm-ascend
       gives drafts another request's penalties, or dies with `The size of tensor a must match the
@@ -206,29 +222,31 @@ patches:
     upstream: https://github.com/vllm-project/vllm-ascend/issues/15161
     remove_when: No release with the V1 runner is in use.
     notes: On a 310P, v1_no_triton keeps the rest of the step off Triton.
-    vllm: "<0.34"
-    operation: host_penalties
-    check: ascend_patches.checks.v1_penalties:REJECTION_CHECK
-    skip: [*v1_is_gone]
+    operation: v1_penalties
+    skip: [v1_is_gone]
     watches: [vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors]
     targets:
       - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_penalties
         params: [logits, sampling_metadata, metadata, repeat_indices, output_token_ids]
-        replace: ascend_patches.patches.v1_rejection_penalties:apply_penalties
+        replace: ascend_patches.features.penalties.v1:apply_to_drafts
       - target: vllm_ascend.sample.rejection_sampler:AscendRejectionSampler.apply_penalties
         vllm_ascend: ">=0.20"
         params: [logits, sampling_metadata, metadata, repeat_indices, output_token_ids]
-        replace: ascend_patches.patches.v1_rejection_penalties:apply_penalties
+        replace: ascend_patches.features.penalties.v1:apply_to_drafts
         optional: true
-      - target: vllm.v1.sample.rejection_sampler:RejectionSampler._combine_outputs_with_spec_tokens
+      - &join_each_draft
+        target: vllm.v1.sample.rejection_sampler:RejectionSampler._combine_outputs_with_spec_tokens
         params: [output_token_ids, spec_token_ids]
-        wrap: ascend_patches.patches.v1_common:join_each_draft
-        role: upkeep
+        replace: ascend_patches.features.history.v1:join_each_draft
+        role: bookkeeping
+        optional: true
       - *warm_v1_penalties
       - *watch_outputs
       - *note_shard
 
   - id: v1_bad_words
+    effect: output
+    summary: bad words stay with their request, and are faster
     symptom: >-
       On the V1 runner, steps with bad words are slow. On vLLM 0.13 with speculative decoding, one
       request's words are banned in another's output and appear in its own.
@@ -237,29 +255,21 @@ patches:
       up by the last token, and makes one write a step.
     upstream: https://github.com/vllm-project/vllm/blob/v0.26.0/vllm/v1/sample/ops/bad_words.py
     remove_when: No release with the V1 runner is in use.
-    vllm: "<0.34"
-    check: ascend_patches.checks.v1_bad_words:CHECK
-    skip: [*v1_is_gone]
+    skip: [v1_is_gone]
     targets:
       - target: vllm.v1.sample.ops.bad_words:apply_bad_words
         params: [logits, bad_words_token_ids, past_tokens_ids]
-        replace: ascend_patches.patches.v1_bad_words:apply_bad_words
+        replace: ascend_patches.features.bad_words.v1:apply_bad_words
       - target: vllm.v1.sample.ops.bad_words:apply_bad_words_with_drafts
         params: [logits, bad_words_token_ids, past_tokens_ids, num_draft_tokens]
-        replace: ascend_patches.patches.v1_bad_words:apply_bad_words_with_drafts
-      - target: vllm.v1.sample.sampler:Sampler._combine_outputs_with_spec_tokens
-        params: [output_token_ids, spec_token_ids]
-        wrap: ascend_patches.patches.v1_common:join_all_drafts
-        role: upkeep
-        optional: true
-      - target: vllm.v1.sample.rejection_sampler:RejectionSampler._combine_outputs_with_spec_tokens
-        params: [output_token_ids, spec_token_ids]
-        wrap: ascend_patches.patches.v1_common:join_each_draft
-        role: upkeep
-        optional: true
+        replace: ascend_patches.features.bad_words.v1:apply_bad_words_with_drafts
+      - *join_all_drafts
+      - *join_each_draft
       - *note_shard
 
   - id: v1_async_history
+    effect: output
+    summary: penalties and bad words work with async scheduling
     symptom: >-
       With async scheduling, penalties and bad words silently ignore what was generated
       (vllm-ascend up to 0.18), or ignore the drafts of MTP and EAGLE (every release).
@@ -271,27 +281,28 @@ patches:
     notes: >-
       A batch with penalties or bad words waits for the last step's tokens, as it does in vLLM.
       vLLM 0.13 itself refuses penalties and bad words with both async scheduling and drafts.
-    vllm: "<0.34"
     needs: [vllm_ascend]
-    check: ascend_patches.checks.v1_async_history:CHECK
-    skip: [*v1_is_gone]
+    skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
-        vllm_ascend: "<0.19"
+        when: [ascend_ignores_async_outputs]
         params: [self, grammar_output]
-        wrap: ascend_patches.patches.v1_async_history:keep_sampled_tokens
-        role: upkeep
+        wrap: ascend_patches.features.async_history.v1:keep_sampled_tokens
+        role: bookkeeping
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
-        vllm_ascend: "<0.19"
+        when: [ascend_ignores_async_outputs]
         params: [self, logits, spec_decode_metadata]
-        wrap: ascend_patches.patches.v1_async_history:fill_outputs
+        wrap: ascend_patches.features.async_history.v1:fill_outputs
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         vllm_ascend: ">=0.14"
         params: [self, logits, spec_decode_metadata]
-        wrap: ascend_patches.patches.v1_async_history:fill_drafts
+        wrap: ascend_patches.features.async_history.v1:fill_drafts
 
   - id: v1_no_triton
+    effect: crash
+    summary: speculative decoding runs without Triton
+    errors: ["Cannot find option named 'Ascend310P*'"]
     symptom: >-
       On a 310P with Triton installed, speculative decoding kills the server with
       `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel` or a
@@ -301,43 +312,44 @@ patches:
       down its own torch paths, and gives vLLM's, which has none, ours.
     upstream: https://github.com/vllm-project/vllm-ascend/issues/15161
     remove_when: vllm-ascend asks the chip, not the import, whether Triton runs.
-    vllm: "<0.34"
     needs: [ascend]
     without: [triton]
-    check: ascend_patches.checks.v1_no_triton:CHECK
-    skip: [*v1_is_gone]
+    skip: [v1_is_gone]
     targets:
       - target: vllm_ascend.sample.rejection_sampler:HAS_TRITON
-        value: ascend_patches.patches.v1_no_triton:no_triton
+        value: ascend_patches.features.no_triton.v1:no_triton
       - target: vllm_ascend.ops.rotary_embedding:HAS_TRITON
         vllm_ascend: "<0.14"
-        value: ascend_patches.patches.v1_no_triton:no_triton
+        value: ascend_patches.features.no_triton.v1:no_triton
         optional: true
       - target: vllm_ascend.sample.rejection_sampler:rejection_sample
         params: [draft_token_ids, ...]
-        wrap: ascend_patches.patches.v1_no_triton:unchanged
+        wrap: ascend_patches.features.no_triton.v1:unchanged
       - target: vllm.v1.sample.ops.topk_topp_sampler:HAS_TRITON
         vllm: ">=0.17"
-        value: ascend_patches.patches.v1_no_triton:no_triton
+        value: ascend_patches.features.no_triton.v1:no_triton
       - target: vllm.v1.sample.rejection_sampler:expand_batch_to_tokens
         without: [vllm_ascend]
         params: [x, cu_num_tokens, num_tokens, replace_from, replace_to]
-        replace: ascend_patches.patches.v1_no_triton:expand_batch_to_tokens
-        role: upkeep
+        replace: ascend_patches.features.no_triton.v1:expand_batch_to_tokens
+        role: bookkeeping
       - target: vllm.v1.sample.rejection_sampler:rejection_sample
         vllm: "<0.16"
         without: [vllm_ascend]
         params: [draft_token_ids, num_draft_tokens, max_spec_len, cu_num_draft_tokens, draft_probs,
                  target_probs, bonus_token_ids, sampling_metadata]
-        replace: ascend_patches.patches.v1_no_triton:rejection_sample
+        replace: ascend_patches.features.no_triton.v1:rejection_sample
       - target: vllm.v1.sample.rejection_sampler:rejection_sample
         vllm: ">=0.16"
         without: [vllm_ascend]
         params: [draft_token_ids, num_draft_tokens, max_spec_len, cu_num_draft_tokens, draft_probs,
                  target_logits, bonus_token_ids, sampling_metadata, ...]
-        replace: ascend_patches.patches.v1_no_triton:rejection_sample_of_logits
+        replace: ascend_patches.features.no_triton.v1:rejection_sample_of_logits
 
   - id: mrope
+    effect: speed
+    summary: faster rotary embedding for Qwen-VL models
+    errors: ["grid should be less than 65536"]
     symptom: >-
       Qwen-VL models spend several passes on each rotary embedding, and a batch of more than 65,535
       tokens dies with `grid should be less than 65536`.
@@ -355,36 +367,38 @@ patches:
     needs: [triton]
     cann: ">=8.5.0"
     operation: mrope
-    check: ascend_patches.checks.mrope:CHECK
     watches:
       - vllm.model_executor.layers.rotary_embedding.mrope:MRotaryEmbedding.forward_native
     targets:
       - target: vllm.model_executor.layers.rotary_embedding.mrope:MRotaryEmbedding.forward_cuda
         params: [self, positions, query, key, offsets]
-        replace: ascend_patches.patches.mrope:forward
+        replace: ascend_patches.features.mrope.layer:forward
         role: traced
       - target: vllm.model_executor.layers.rotary_embedding.mrope:MRotaryEmbedding.forward_cpu
         params: [self, positions, query, key, offsets]
-        replace: ascend_patches.patches.mrope:forward
+        replace: ascend_patches.features.mrope.layer:forward
         role: traced
       - target: vllm_ascend.ops.rotary_embedding:AscendMRotaryEmbedding.forward_oot
         vllm_ascend: "<0.35"
         params: [self, positions, query, key]
-        replace: ascend_patches.patches.mrope:forward_oot
+        replace: ascend_patches.features.mrope.layer:forward_oot
         role: traced
         optional: true
       - target: vllm_ascend.ops.rotary_embedding:AscendMRotaryEmbedding.forward_oot
         vllm_ascend: ">=0.35"
         params: [self, positions, query, key]
-        replace: ascend_patches.patches.mrope:forward_oot_in_place
+        replace: ascend_patches.features.mrope.layer:forward_oot_in_place
         role: traced
         optional: true
       - target: vllm.envs:compile_factors
         params: []
-        wrap: ascend_patches.patches.mrope:compile_factors
-        role: upkeep
+        wrap: ascend_patches.features.mrope.layer:compile_factors
+        role: bookkeeping
 
   - id: launch_grid
+    effect: crash
+    summary: large and empty batches launch
+    errors: ["grid should be less than 65536", "value * for parameter coreDim is invalid"]
     symptom: >-
       A large batch dies at launch with `grid should be less than 65536` or `value N for parameter
       coreDim is invalid`: on the V2 runner, from 440 rows of a 151,936 vocabulary in
@@ -398,18 +412,19 @@ patches:
     remove_when: triton-ascend takes any grid, without TRITON_ALL_BLOCKS_PARALLEL.
     notes: >-
       It covers every Triton kernel of the process, and its calls count only the launches that it
-      mended. The copy compiles at the first launch that needs it. A launch is left for the chip to
+      fixed. The copy compiles at the first launch that needs it. A launch is left for the chip to
       refuse if a device function asks for `program_id`, or if a tensor has 2^31 elements (14,135
       rows of a 151,936 vocabulary), where a kernel's 32-bit offsets would wrap.
     needs: [grid_limit]
-    check: ascend_patches.checks.launch_grid:CHECK
     targets:
       - target: triton.runtime.jit:JITFunction.run
         params: [self, "*args", grid, warmup, "**kwargs"]
-        wrap: ascend_patches.patches.launch_grid:run
+        wrap: ascend_patches.features.launch_grid.jit:run
         role: traced
 
   - id: v1_noise_stream
+    effect: output
+    summary: no garbled output under load
     symptom: >-
       On the V1 runner, output is now and then garbled at a temperature above 0, under load, with
       no error. Greedy requests are never affected.
@@ -422,26 +437,25 @@ patches:
       The race needs a chip. The tests show, on a model of the allocator, that the memory is reused
       before the read is ordered, and that the wait orders it. The 310P keeps the fault to 0.30.
     needs: [vllm_ascend]
-    vllm_ascend: "<0.31"
-    check: ascend_patches.checks.v1_noise_stream:CHECK
+    when: [ascend_v1_is_known]
     skip:
-      - &ascend_v1_is_gone
-        vllm_ascend: ">=0.35"
-        reason: "no such target: this vllm-ascend has no V1 sampler"
+      - ascend_v1_is_gone
       - vllm_ascend: ">=0.26"
-        needs: [grid_limit]
+        device: [910b, 910c, "950", unknown]
         reason: this vllm-ascend records the stream itself
     targets:
       - target: vllm_ascend.sample.sampler:random_sample
         params: [probs, generators]
-        wrap: ascend_patches.patches.v1_noise_stream:random_sample
+        wrap: ascend_patches.features.noise.v1:random_sample
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: ">=0.18"
         optional: true
         params: [probs, generators]
-        wrap: ascend_patches.patches.v1_noise_stream:random_sample
+        wrap: ascend_patches.features.noise.v1:random_sample
 
   - id: v1_top_k_top_p
+    effect: output
+    summary: top-p with top-k keeps the right tokens
     symptom: >-
       On the V1 runner, a request with both top_k and top_p gets tokens that vLLM on a GPU never
       draws, with no error.
@@ -452,22 +466,23 @@ patches:
     remove_when: vllm-ascend's torch filter renormalises after top-k.
     notes: >-
       From 0.14 to 0.25 the 910B and 910C use the chip's operator, which is right, and never call
-      this patch. From 0.27 to 0.30 the V2 runner uses the same filter, and is mended with it.
+      this patch. From 0.27 to 0.30 the V2 runner uses the same filter, and is fixed with it.
     needs: [vllm_ascend]
-    vllm_ascend: "<0.31"
-    check: ascend_patches.checks.top_k_top_p:V1_CHECK
-    skip: [*ascend_v1_is_gone]
+    when: [ascend_v1_is_known]
+    skip: [ascend_v1_is_gone]
     targets:
       - target: vllm_ascend.sample.sampler:apply_top_k_top_p
         vllm_ascend: "<0.14"
         params: [logits, k, p]
-        replace: ascend_patches.patches.v1_top_k_top_p:apply_top_k_top_p
+        replace: ascend_patches.features.top_k_top_p.v1:apply_top_k_top_p
       - target: vllm_ascend.sample.sampler:_apply_top_k_top_p_pytorch
         vllm_ascend: ">=0.14"
         params: [logits, k, p, ...]
-        replace: ascend_patches.patches.v1_top_k_top_p:apply_top_k_top_p
+        replace: ascend_patches.features.top_k_top_p.v1:apply_top_k_top_p
 
   - id: v1_draft_acceptance
+    effect: output
+    summary: draft tokens are accepted at the right rate
     symptom: >-
       With num_speculative_tokens of 3 or more and a temperature above 0, drafts are accepted too
       often and answers get worse, with no error.
@@ -478,21 +493,21 @@ patches:
     remove_when: vllm-ascend 0.18 is the oldest in use.
     notes: The acceptance rate falls, to what the model really agrees with.
     needs: [vllm_ascend]
-    vllm_ascend: "<0.18"
-    check: ascend_patches.checks.v1_drafts:ACCEPTANCE_CHECK
     skip:
       - vllm_ascend: ">=0.18"
         reason: this vllm-ascend does not verify drafts as a block unless it is told to
     targets:
       - target: vllm_ascend.sample.rejection_sampler:rejection_random_sample_block_verify_kernel
-        value: ascend_patches.patches.v1_draft_acceptance:TokenwiseKernel
+        value: ascend_patches.features.drafts.v1:TokenwiseKernel
       - target: vllm_ascend.sample.rejection_sampler:rejection_random_sample_block_verify_pytorch
         params: [output_token_ids, cu_num_draft_tokens, draft_token_ids, draft_probs, target_probs,
                  bonus_token_ids, recovered_token_ids, uniform_probs, is_greedy, max_spec_len,
                  vocab_size, IS_NGRAM]
-        replace: ascend_patches.patches.v1_draft_acceptance:tokenwise_torch
+        replace: ascend_patches.features.drafts.v1:tokenwise_torch
 
   - id: v1_seeded_recovery
+    effect: output
+    summary: a seed gives the same tokens in any batch
     symptom: >-
       Under speculative decoding, a request with a seed gives other tokens when other requests
       share its batch.
@@ -502,27 +517,27 @@ patches:
     upstream: https://github.com/vllm-project/vllm-ascend/pull/13608
     remove_when: vllm-ascend skips the draw, as vLLM does.
     needs: [vllm_ascend]
-    vllm_ascend: "<0.31"
-    check: ascend_patches.checks.v1_drafts:SEED_CHECK
+    when: [ascend_v1_is_known]
     skip:
-      - *ascend_v1_is_gone
+      - ascend_v1_is_gone
       - vllm_ascend: ">=0.26"
-        needs: [ascend]
-        without: [grid_limit]
+        device: [310p]
         reason: on the 310P this vllm-ascend skips the draw itself
     targets:
       - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
         params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
                  target_probs, sampling_metadata, ...]
-        wrap: ascend_patches.patches.v1_seeded_recovery:sample_recovered_tokens
+        wrap: ascend_patches.features.drafts.v1:sample_recovered_tokens
       - target: vllm_ascend._310p.sample.rejection_sampler:AscendRejectionSampler310.sample_recovered_tokens
         vllm_ascend: ">=0.21,<0.26"
         optional: true
         params: [self, max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids,
                  draft_probs, target_probs, sampling_metadata, ...]
-        wrap: ascend_patches.patches.v1_seeded_recovery:method
+        wrap: ascend_patches.features.drafts.v1:sample_recovered_tokens_310p
 
   - id: v1_seeded_310p
+    effect: output
+    summary: a seed gives the same tokens in any batch
     symptom: >-
       On the 310P, a request with a seed gives other tokens when other requests come and go.
     why: >-
@@ -531,26 +546,27 @@ patches:
       request.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/_310p/sample/sampler.py
     remove_when: vllm-ascend keeps the host generator for as long as the request lives.
-    needs: [vllm_ascend, ascend]
-    vllm_ascend: ">=0.18,<0.31"
-    check: ascend_patches.checks.v1_seeded_310p:CHECK
+    device: [310p]
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
     skip:
-      - needs: [grid_limit]
-        reason: only the 310P draws its noise on the host
-      - *ascend_v1_is_gone
+      - ascend_v1_is_gone
       - vllm_ascend: "<0.18"
         reason: "no such target: this vllm-ascend has no sampler of its own for the 310P"
     targets:
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: "<0.26"
         params: [probs, generators]
-        wrap: ascend_patches.patches.v1_seeded_310p:random_sample
+        wrap: ascend_patches.features.noise.v1_310p:random_sample
       - target: vllm_ascend._310p.sample.sampler:_prepare_cpu_generators_310p
         vllm_ascend: ">=0.26"
         params: [generators]
-        replace: ascend_patches.patches.v1_seeded_310p:prepare_generators
+        replace: ascend_patches.features.noise.v1_310p:prepare_generators
 
   - id: v2_top_k_top_p
+    effect: crash
+    summary: top-k and top-p run from 8 rows
+    errors: ["_topk_topp_kernel"]
     symptom: >-
       On the V2 runner, top_k or top_p kills the server from 8 rows, with an `MLIRCompilationError`
       (`PassManager::run failed`) for `_topk_topp_kernel`.
@@ -561,8 +577,6 @@ patches:
     remove_when: vllm-ascend 0.27, which overrides the kernel, is the oldest in use.
     notes: Tokens that tie with the last one that top-p keeps are kept too.
     needs: [ascend]
-    vllm: ">=0.17"
-    check: ascend_patches.checks.top_k_top_p:V2_CHECK
     skip:
       - vllm: "<0.17"
         reason: "no such target: this release filters in torch at every size"
@@ -571,9 +585,11 @@ patches:
     targets:
       - target: vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p
         params: [logits, k, p, ...]
-        replace: ascend_patches.patches.v2_top_k_top_p:apply_top_k_top_p
+        replace: ascend_patches.features.top_k_top_p.v2:apply_top_k_top_p
 
   - id: v2_draft_acceptance
+    effect: output
+    summary: draft tokens are accepted at the right rate
     symptom: >-
       On the V2 runner at a temperature above 0, the draft acceptance rate is near 100% and the
       output repeats itself or is nonsense, with no error.
@@ -586,22 +602,19 @@ patches:
       With draft_sample_method=probabilistic, the token that stands in for a rejected draft would
       be drawn with the very noise that chose the draft, which skews it. It gets noise of its own.
     needs: [vllm_ascend, triton]
-    vllm_ascend: ">=0.25,<0.27"
     operation: draft_acceptance
-    check: ascend_patches.checks.v2_draft_acceptance:CHECK
     skip:
       - vllm_ascend: "<0.20"
         reason: "no such target: this vllm-ascend has no acceptance kernel for the V2 runner"
-      - vllm_ascend: ">=0.20,<0.25"
-        reason: this vllm-ascend forces the V1 runner, so the V2 sampler never runs
+      - v1_is_forced
       - vllm_ascend: ">=0.27"
         reason: this vllm-ascend draws the random number itself
     targets:
       - target: vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils:rejection_sample
         params: [target_logits, draft_logits, draft_sampled, cu_num_logits, pos, idx_mapping,
                  expanded_idx_mapping, expanded_local_pos, ...]
-        wrap: ascend_patches.patches.v2_draft_acceptance:rejection_sample
-        role: upkeep
+        wrap: ascend_patches.features.drafts.v2:rejection_sample
+        role: bookkeeping
       - target: vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils:_probabilistic_rejection_kernel
         params: [sampled_ptr, sampled_stride, rejected_steps_ptr, target_rejected_logsumexp_ptr,
                  draft_rejected_logsumexp_ptr, target_logits_ptr, target_logits_stride,
@@ -611,15 +624,17 @@ patches:
                  draft_local_max_ptr, draft_local_max_stride, draft_local_sumexp_ptr,
                  draft_local_sumexp_stride, cu_num_logits_ptr, idx_mapping_ptr, temp_ptr, seed_ptr,
                  pos_ptr, vocab_num_blocks, PADDED_VOCAB_NUM_BLOCKS, HAS_DRAFT_LOGITS]
-        value: ascend_patches.patches.v2_draft_acceptance:AcceptanceKernel
+        value: ascend_patches.features.drafts.v2:AcceptanceKernel
       - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.__init__
         vllm: ">=0.25,<0.27"
         params: [self, sampler, spec_config, device]
-        wrap: ascend_patches.patches.v2_draft_acceptance:sampler_init
-        role: upkeep
+        wrap: ascend_patches.features.drafts.v2:sampler_init
+        role: bookkeeping
         optional: true
 
   - id: v2_bad_words_310p
+    effect: output
+    summary: bad words ignore the prompt
     symptom: >-
       On the 310P's V2 runner, a token is banned because the prompt ends with the start of a bad
       word, so the output differs from vLLM's on any other device, with no error.
@@ -628,16 +643,13 @@ patches:
       matches the output alone, and makes one device write a step instead of one for each ban.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sample/bad_words.py
     remove_when: vllm-ascend's 310P sampler leaves the prompt out.
-    needs: [vllm_ascend, ascend]
-    vllm_ascend: ">=0.35"
-    check: ascend_patches.checks.v2_bad_words_310p:CHECK
+    device: [310p]
+    needs: [vllm_ascend]
     skip:
-      - needs: [grid_limit]
-        reason: only the 310P has this sampler
       - vllm_ascend: "<0.35"
         reason: "no such target: this vllm-ascend has no bad words on the 310P's V2 runner"
     targets:
       - target: vllm_ascend._310p.worker.v2.sample.bad_words:apply_bad_words
         params: [logits, req_states, bad_words_token_ids, use_bad_words, expanded_idx_mapping,
                  input_ids, expanded_local_pos]
-        replace: ascend_patches.patches.v2_bad_words_310p:apply_bad_words
+        replace: ascend_patches.features.bad_words.v2_310p:apply_bad_words

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import triton
 
-from ascend_patches import runtime
-from ascend_patches.profiles import PROFILES
+from ascend_patches.core import runtime
+from ascend_patches.device.profiles import PROFILES
 from benchmarks import overheads, rotary, targets, v1, v2
 
 VOCABULARIES = (32_000, 151_936, 262_144)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascend_patches.gating.decision import targets_of
-from ascend_patches.gating.facts import Facts, base_release
-from ascend_patches.patching.sites import Binding
-from ascend_patches.profiles import PROFILES
-from ascend_patches.registry import loader
+from ascend_patches.core.binding import Binding
+from ascend_patches.core.facts import Facts, base_release
+from ascend_patches.core.gates import targets_of
+from ascend_patches.core.registry import loader
+from ascend_patches.device.profiles import PROFILES
 from benchmarks.peers import FOLDER, Peer
 
 # Our once-in-16-steps upkeep must fall inside every average.

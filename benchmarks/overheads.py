@@ -11,9 +11,9 @@ from typing import Any
 import torch
 import triton
 
-from ascend_patches.patching.sites import Binding
-from ascend_patches.registry import loader
-from ascend_patches.registry.records import Symbol
+from ascend_patches.core.binding import Binding
+from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.records import Symbol
 
 
 def import_seconds(package: str) -> float:

@@ -24,13 +24,12 @@ if not torch.cuda.is_available():
 import triton
 import triton.language as tl
 
-from ascend_patches import runtime
-from ascend_patches.gating import settings
-from ascend_patches.gating.decision import targets_of
-from ascend_patches.gating.facts import Facts, base_release
-from ascend_patches.patching.sites import Binding
-from ascend_patches.profiles import PROFILES
-from ascend_patches.registry import loader
+from ascend_patches.core import runtime, settings
+from ascend_patches.core.binding import Binding
+from ascend_patches.core.facts import Facts, base_release
+from ascend_patches.core.gates import targets_of
+from ascend_patches.core.registry import loader
+from ascend_patches.device.profiles import PROFILES
 from benchmarks.harness import measure
 from benchmarks.peers import Peer
 

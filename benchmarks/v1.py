@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascend_patches.patches import v1_common
+from ascend_patches.features.history import v1 as history
 from benchmarks.harness import assert_same, compare, measure, passages, patch
 from benchmarks.peers import Peer
 
@@ -75,7 +75,7 @@ class _Batch:
             ),
         )
         if patched:
-            v1_common.add_request(lambda *_: None, None, request)
+            history.add_request(lambda *_: None, None, request)
         return request.output_token_ids
 
     def advance(self) -> None:

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.records import Patch
 from ascend_patches.drift import baseline, sources
 from ascend_patches.drift.findings import ALARMS, judge
 from ascend_patches.drift.package import TITLES, Package
 from ascend_patches.drift.references import Reference, statements_of
 from ascend_patches.drift.usage import Use, uses
 from ascend_patches.errors import PatchError
-from ascend_patches.registry import loader
-from ascend_patches.registry.records import Patch
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ascend_patches.gating.decision import decide
-from ascend_patches.gating.facts import Facts
-from ascend_patches.gating.settings import Settings
-from ascend_patches.profiles import PROFILES
-from ascend_patches.registry import loader
-from ascend_patches.registry.records import Patch
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.gates import decide
+from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.core.settings import Settings
+from ascend_patches.device.profiles import PROFILES
 
 README = Path(__file__).parent.parent / "README.md"
 

@@ -10,7 +10,8 @@ from packaging.version import Version
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 # A tuning file of the developer's own must not reach the tests.
 os.environ["XDG_CONFIG_HOME"] = str(Path(__file__).parent / "no-such-folder")
-if not Path("/dev/nvidiactl").exists():
+# triton-ascend is only installed to compile.
+if not (Path("/dev/nvidiactl").exists() or any(metadata.distributions(name="triton-ascend"))):
     os.environ.setdefault("TRITON_INTERPRET", "1")
     # Keeps vLLM's HAS_TRITON true with no driver.
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")

@@ -8,15 +8,29 @@ from typing import Any
 from tqdm import tqdm
 
 import ascend_patches
-from ascend_patches import runtime, tuning
 from ascend_patches.cli.report import Report, table
 from ascend_patches.cli.selection import Selection, select
+from ascend_patches.core import runtime
+from ascend_patches.device import tuning
 from ascend_patches.errors import PatchError, summarise
+
+SUMMARY = "Time each patch beside the original on this device."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="default: all that apply")
+    parser.add_argument(
+        "--save",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="keep the measured sparse/dense crossover for later starts",
+    )
 
 
 def run(args: argparse.Namespace) -> Report:
     selection = select(args.ids)
-    from ascend_patches.checks import crossover
+    from ascend_patches.features.penalties import crossover
 
     measured = crossover.measure(selection.device)
     if args.save is not None and measured is None:
@@ -50,14 +64,15 @@ def run(args: argparse.Namespace) -> Report:
 
 def _time_all(selection: Selection, label: str) -> dict[str, tuple[str | None, float | str]]:
     """Give each patch its workload's name, and a time or what went wrong."""
-    from ascend_patches.checks.timing import median_microseconds
+    from ascend_patches.device.timing import median_microseconds
 
     times: dict[str, tuple[str | None, float | str]] = {}
     for name, check in tqdm(selection.checks.items(), label, unit="patch", leave=False):
         if check.workload:
             try:
                 workload = check.workload(selection.device)
-                times[name] = (workload.name, median_microseconds(workload, selection.device))
+                time = median_microseconds(workload.step, selection.device, workload.between)
+                times[name] = (workload.name, time)
             except Exception as error:
                 # That the original fails on this chip is often the very fault.
                 times[name] = (None, f"the {label} code fails ({summarise(error)})")

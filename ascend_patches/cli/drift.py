@@ -9,6 +9,11 @@ from dataclasses import asdict
 from packaging.version import Version
 
 from ascend_patches.cli.report import Report, table
+from ascend_patches.core.facts import base_release
+from ascend_patches.core.gates import describe_range
+from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.core.settings import site_registries
 from ascend_patches.drift import baseline, sources
 from ascend_patches.drift.download import release_named
 from ascend_patches.drift.examination import Examination
@@ -16,11 +21,21 @@ from ascend_patches.drift.findings import ALARMS, STATES, Finding
 from ascend_patches.drift.package import TITLES
 from ascend_patches.drift.usage import symbols_of
 from ascend_patches.errors import PatchError
-from ascend_patches.gating.decision import describe_range
-from ascend_patches.gating.facts import base_release
-from ascend_patches.gating.settings import site_registries
-from ascend_patches.registry import loader
-from ascend_patches.registry.records import Patch
+
+SUMMARY = "Say whether another release has changed what the patches rely on."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        metavar="VERSION|WHEEL|DIR",
+        help="a vLLM version, vllm-ascend==VERSION, or a wheel, sdist or folder of either",
+    )
+    parser.add_argument(
+        "--against",
+        metavar="VERSION|WHEEL|DIR",
+        help="compare with this, and show both sides (default: the nearest pinned release)",
+    )
 
 
 def run(args: argparse.Namespace) -> Report:

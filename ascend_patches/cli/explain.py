@@ -8,7 +8,17 @@ from packaging.version import Version
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
-from ascend_patches.gating.decision import describe_range, targets_of
+from ascend_patches.core.gates import describe_range, targets_of
+from ascend_patches.core.registry.records import Patch
+
+_OPPOSITE = {">=": "<", "<": ">="}
+
+SUMMARY = "Say what a patch fixes, what it rebinds, and when it can go."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID")
+    machine.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
@@ -26,12 +36,14 @@ def run(args: argparse.Namespace) -> Report:
         "upstream": patch.upstream,
         "remove_when": patch.remove_when,
         "toggle": patch.toggle,
-        "vllm": describe_range(_tightest(patch.when.vllm & patch.tested_vllm)),
-        "vllm_ascend": describe_range(patch.when.vllm_ascend),
+        "vllm": describe_range(_tightest(_releases(patch, "vllm") & patch.tested_vllm)),
+        "vllm_ascend": describe_range(_tightest(_releases(patch, "vllm_ascend"))),
         "cann": describe_range(patch.cann),
+        "device": sorted(patch.when.device),
         "needs": sorted(patch.when.needs),
         "without": sorted(patch.when.without),
         "targets": list(dict.fromkeys(str(target.symbol) for target in targets)),
+        "uses": list(map(str, patch.uses)),
         "registry": str(patch.source),
     }
     rows = [
@@ -41,6 +53,17 @@ def run(args: argparse.Namespace) -> Report:
         for index, line in enumerate(value if isinstance(value, list) else [value])
     ]
     return Report(data, table(("patch", patch.id), rows))
+
+
+def _releases(patch: Patch, package: str) -> SpecifierSet:
+    """The patch's own range, less the ends that it skips on every machine."""
+    span: SpecifierSet = getattr(patch.when, package)
+    for skip in patch.skips:
+        stated = [name for name, value in vars(skip.when).items() if value]
+        clauses = list(getattr(skip.when, package))
+        if stated == [package] and len(clauses) == 1 and clauses[0].operator in _OPPOSITE:
+            span &= f"{_OPPOSITE[clauses[0].operator]}{clauses[0].version}"
+    return span
 
 
 def _tightest(span: SpecifierSet) -> SpecifierSet:

@@ -7,14 +7,27 @@ import platform
 from dataclasses import replace
 
 from ascend_patches import __version__
+from ascend_patches.core import process
+from ascend_patches.core.facts import Facts, base_release
+from ascend_patches.core.gates import decide_all, targets_of
+from ascend_patches.core.notices import PatchStatus
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.core.settings import profile_named
+from ascend_patches.device.detect import installed_version
+from ascend_patches.device.profiles import PROFILES
 from ascend_patches.errors import PatchError, suggest, summarise
-from ascend_patches.gating.decision import decide_all, targets_of
-from ascend_patches.gating.facts import Facts, base_release
-from ascend_patches.gating.settings import profile_named
-from ascend_patches.patching import process
-from ascend_patches.patching.detect import installed_version
-from ascend_patches.patching.manager import PatchStatus
-from ascend_patches.registry.records import Patch
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    other = parser.add_argument_group("to answer for another machine")
+    other.add_argument("--vllm", metavar="VERSION")
+    other.add_argument(
+        "--device",
+        metavar="PROFILE",
+        help=f"{', '.join(PROFILES)}, or the driver's name, such as Ascend910B3",
+    )
+    other.add_argument("--vllm-ascend", metavar="VERSION")
+    other.add_argument("--cann", metavar="VERSION")
 
 
 def patch_named(name: str) -> Patch:

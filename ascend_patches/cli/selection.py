@@ -1,19 +1,18 @@
 """Starts vLLM on the device at hand, and picks the checks that `verify` and `bench` run."""
 
-import pkgutil
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ascend_patches.cli import machine
+from ascend_patches.core import process
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.notices import PatchStatus
 from ascend_patches.errors import PatchError, summarise
-from ascend_patches.gating.facts import Facts
-from ascend_patches.patching import process
-from ascend_patches.patching.manager import PatchStatus
 
 if TYPE_CHECKING:
     import torch
 
-    from ascend_patches.checks.base import Check
+    from ascend_patches.harness.checks import Check
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,8 @@ def select(ids: list[str]) -> Selection:
             f"no patch to run: {wanted[0].id} is {wanted[0].state}: {wanted[0].reason}."
         )
     try:
-        from ascend_patches.checks.machine import start
+        from ascend_patches.harness.checks import check_of
+        from ascend_patches.harness.worker import start
 
         device = start()
     except PatchError:
@@ -60,12 +60,13 @@ def select(ids: list[str]) -> Selection:
         if patch := patches.get(record.id):
             if record.state != "applied":
                 left_out.append(record)
-            elif patch.check is None:
-                left_out.append(PatchStatus(record.id, "skipped", "its entry names no check"))
-            else:
-                try:
-                    checks[record.id] = pkgutil.resolve_name(str(patch.check))
-                except Exception as error:
-                    reason = f"its check {patch.check} does not load ({summarise(error)})"
-                    left_out.append(PatchStatus(record.id, "failed", reason))
+                continue
+            try:
+                if check := check_of(patch):
+                    checks[record.id] = check
+                else:
+                    left_out.append(PatchStatus(record.id, "skipped", "its entry names no check"))
+            except Exception as error:
+                reason = f"its check does not load ({summarise(error)})"
+                left_out.append(PatchStatus(record.id, "failed", reason))
     return Selection(facts, device, checks, left_out)

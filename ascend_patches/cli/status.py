@@ -5,8 +5,15 @@ from dataclasses import asdict
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
+from ascend_patches.core import live, process
 from ascend_patches.errors import PatchError
-from ascend_patches.patching import live, process
+
+SUMMARY = "Show each patch's state, and why."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--live", action="store_true", help="show this host's running workers")
+    machine.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Report:

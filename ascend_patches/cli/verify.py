@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from ascend_patches import runtime
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.cli.selection import select
+from ascend_patches.core import process, runtime
 from ascend_patches.errors import summarise
-from ascend_patches.patching import process
 
 if TYPE_CHECKING:
-    from ascend_patches.checks.base import Case
+    from ascend_patches.harness.checks import Case
+
+SUMMARY = "Run each patch on this device, against a plain reference."
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Result:
     result: str  # pass, mismatch, error or skipped
     backend: str | None = None
     detail: str = ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ids", nargs="*", metavar="ID", help="default: all that apply")
 
 
 def run(args: argparse.Namespace) -> Report:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ascend_patches.core.registry.records import Symbol
 from ascend_patches.drift.structure import Statement, digests
-from ascend_patches.registry.records import Symbol
 
 FILE = Path(__file__).parent.parent / "drift_baseline.json"
 # A symbol with no statements is one that the release lacks.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from ascend_patches.core.registry.records import Symbol
 from ascend_patches.drift.package import Package, module_of
 from ascend_patches.drift.structure import BLOCKS, Statement, flatten
-from ascend_patches.registry.records import Symbol
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 

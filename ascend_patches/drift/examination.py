@@ -5,15 +5,15 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from ascend_patches.core.facts import base_release
+from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.records import Patch, Symbol
 from ascend_patches.drift import references, sources
 from ascend_patches.drift.baseline import Pin
 from ascend_patches.drift.findings import Finding, judge
 from ascend_patches.drift.package import Package
 from ascend_patches.drift.references import Reference, statements_of
 from ascend_patches.drift.usage import uses
-from ascend_patches.gating.facts import base_release
-from ascend_patches.registry import loader
-from ascend_patches.registry.records import Patch, Symbol
 
 
 class Examination:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from ascend_patches.core.signatures import parameters_match
 from ascend_patches.drift.definitions import Definition, find
 from ascend_patches.drift.difference import difference
 from ascend_patches.drift.moves import new_home
 from ascend_patches.drift.package import Package
 from ascend_patches.drift.references import Reference
 from ascend_patches.drift.usage import Use
-from ascend_patches.patching.sites import parameters_match
 
 ALARMS = ("gone", "moved", "changed")
 # The worst first. `present` exists and takes the right parameters, but had nothing to compare with.

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
+from ascend_patches.core.registry.records import Symbol
 from ascend_patches.drift.definitions import Definition, definitions, find
 from ascend_patches.drift.package import Package
 from ascend_patches.drift.structure import Statement, digests
 from ascend_patches.errors import PatchError
-from ascend_patches.registry.records import Symbol
 
 # A name that more files define, such as `__init__`, is no clue, and parsing them all is slow.
 _COMMON = 60

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from ascend_patches.core.registry.records import Symbol
 from ascend_patches.drift.baseline import Pin
 from ascend_patches.drift.definitions import find
 from ascend_patches.drift.package import TITLES, Package
 from ascend_patches.drift.structure import Statement, digests
-from ascend_patches.registry.records import Symbol
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from ascend_patches.core.gates import describe_range
+from ascend_patches.core.registry.records import Condition, Patch, Symbol
 from ascend_patches.drift.package import TITLES
-from ascend_patches.gating.decision import describe_range
-from ascend_patches.registry.records import Condition, Patch, Symbol
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def _skip_reason(patch: Patch, known: dict[str, Version]) -> str:
     """A skip that depends on the machine leaves the patch in use on some other."""
     for skip in patch.skips:
         certain = _ranges(skip.when).keys() <= known.keys()
-        everywhere = not skip.when.needs - known.keys() and not skip.when.without
+        everywhere = not skip.when.needs - known.keys() and not (
+            skip.when.without or skip.when.device
+        )
         if certain and everywhere and not _out_of_range(skip.when, known):
             return skip.reason
     return ""

@@ -1,7 +1,6 @@
 """Run a function on a mocked Ascend host, in a process of its own, and get its result back.
 
     def sample():                            # module level; import vLLM inside
-        import ascend_patches                # or not, to see the release as it is
         ...
         return tokens.tolist()
 
@@ -10,19 +9,20 @@
         with pytest.raises(LaunchError):     # what it raises is raised here
             on_host("910b", sample, env={"ASCEND_PATCHES": "0"})
 
-The function finds a started worker (`tests.support.worker`) that has never heard of our package,
+The function finds a started worker with every patch off (see `on_patched_host`), and
 with the chip's launch rules in force. Each call is a fork of one long-lived process a profile, so
 only the first pays for the imports, and no call sees another's changes. With `started=False`
 neither vLLM nor vllm-ascend is imported yet, and the function picks the order itself:
 
     def we_come_first():
         import ascend_patches
-        start_worker()
+        ...
 """
 
 import atexit
 import contextlib
 import functools
+import importlib
 import os
 import pickle
 import subprocess
@@ -31,6 +31,7 @@ import tempfile
 import traceback
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from unittest import mock
 
 _ROOT = Path(__file__).parents[2]
 
@@ -79,11 +80,9 @@ def _server(profile, started):
 def _serve(profile, started, connection):
     from ascend_patches_testbed import npu
 
-    from tests.support import worker
-
     npu.install(profile)
     if started:
-        worker.start_worker()
+        _start_unpatched()
     while True:
         try:
             request = connection.recv()
@@ -96,6 +95,19 @@ def _serve(profile, started, connection):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status:
             connection.send((None, HostError(f"the process died with status {status}"), ""))
+
+
+def _start_unpatched():
+    with mock.patch.dict(os.environ, ASCEND_PATCHES="0"):
+        from ascend_patches.harness import worker
+        from tests.support import reach
+
+    reach.record()
+    worker.start()
+    assert worker.is_ascend(), "vllm-ascend is not on the path"
+    # Here once, and not in every fork.
+    with contextlib.suppress(ModuleNotFoundError):
+        importlib.import_module("vllm_ascend.worker.model_runner_v1")
 
 
 def _call(profile, env, path, call):

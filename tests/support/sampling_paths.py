@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.v1_batch import V1Batch
-from tests.support.v2_batch import V2Batch
+from ascend_patches.harness.v1 import V1Driver
+from ascend_patches.harness.v2 import v2_driver
 
-BATCHES = {"v1": V1Batch, "v2": V2Batch}
+DRIVERS = {"v1": V1Driver, "v2": v2_driver}
 
 # 0.20 to 0.24 force the V1 runner, and 0.35 has none. 0.18's V2 runner does not start on its own
 # vLLM, but its sampler can be driven.

@@ -2,7 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
-from ascend_patches.registry import loader
+from ascend_patches.core.registry import loader
 
 ROOT = Path(__file__).parents[2]
 

@@ -11,12 +11,12 @@ import yaml
 from packaging.version import Version
 
 import ascend_patches
-from ascend_patches.gating.decision import decide
-from ascend_patches.gating.facts import Facts
-from ascend_patches.gating.settings import Settings, parse
-from ascend_patches.profiles import PROFILES, UNKNOWN_ASCEND
-from ascend_patches.registry import loader
-from tests.ut.world import FIXTURES
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.gates import decide
+from ascend_patches.core.registry import loader
+from ascend_patches.core.settings import Settings, parse
+from ascend_patches.device.profiles import PROFILES, UNKNOWN_ASCEND
+from tests.support.world import FIXTURES
 
 PATCHES = {patch.id: patch for patch in loader.load()}
 MINORS = range(12, 38)

@@ -1,0 +1,142 @@
+"""Turns registry files into `Patch` records."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ascend_patches.core.registry.document import compose
+from ascend_patches.core.registry.fields import Fields
+from ascend_patches.core.registry.records import EFFECTS, Condition, Patch, Skip, Target
+from ascend_patches.device.profiles import CAPABILITIES, PROFILES, UNKNOWN_ASCEND
+
+BUILT_IN = Path(__file__).parents[2] / "patch_registry.yaml"
+_FORMAT = "1"
+_ACTIONS = ("replace", "wrap", "value")
+_CONDITION_KEYS = ("vllm", "vllm_ascend", "device", "needs", "without", "when")
+_SKIP_KEYS = ("reason", *_CONDITION_KEYS)
+_TARGET_KEYS = ("target", "params", *_ACTIONS, "role", "optional", *_CONDITION_KEYS)
+_PATCH_KEYS = (
+    *(
+        "id",
+        "effect",
+        "summary",
+        "symptom",
+        "errors",
+        "why",
+        "upstream",
+        "remove_when",
+        "notes",
+        "cann",
+    ),
+    *("skip", "targets", "watches", "uses", "operation", "check", *_CONDITION_KEYS),
+)
+Named = Mapping[str, Skip]
+
+
+def load(site_files: Iterable[Path] = ()) -> tuple[Patch, ...]:
+    """Read the built-in registry, then a site's own."""
+    patches: dict[str, Patch] = {}
+    for path in (BUILT_IN, *site_files):
+        for entry, patch in _entries(path):
+            if first := patches.get(patch.id):
+                entry.fail(f"this id is already taken, in {first.source}. Choose another.", "id")
+            patches[patch.id] = patch
+    return tuple(patches.values())
+
+
+def read(path: Path) -> list[Patch]:
+    return [patch for _, patch in _entries(path)]
+
+
+def _entries(path: Path) -> list[tuple[Fields, Patch]]:
+    document = compose(path)
+    # A newer format may have keys that we do not know, which are then no mistake.
+    header = Fields(document, path, "top level", None)
+    if header.text("format", _FORMAT) != _FORMAT:
+        header.fail(f"this release reads format {_FORMAT} only. Upgrade ascend_patches.", "format")
+    top = Fields(document, path, "top level", ("format", "tested", "conditions", "patches"))
+    if "patches" not in top:
+        top.fail("'patches' is missing. Add the list.")
+    tested, conditions = top.child("tested", ("vllm", "vllm_ascend")), top.child("conditions", None)
+    named: dict[str, Skip] = {}
+    for name in conditions:
+        fields = conditions.child(name, _SKIP_KEYS, f"condition {name}")
+        named[name] = Skip(_condition(fields, named), fields.text("reason", name.replace("_", " ")))
+    entries = top.children("patches", _PATCH_KEYS, "entry")
+    return [(entry, _patch(entry, tested, named)) for entry in entries]
+
+
+def _patch(entry: Fields, tested: Fields, named: Named) -> Patch:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", entry.text("id")):
+        entry.fail("an id names a variable, so it takes only a-z, 0-9 and '_'.", "id")
+    targets = tuple(_target(target, named) for target in entry.children("targets", _TARGET_KEYS))
+    if all(target.optional for target in targets):
+        entry.fail("'targets' needs at least one target that is not optional.", "targets")
+    return Patch(
+        id=entry.text("id"),
+        source=entry.path,
+        effect=_effect(entry),
+        summary=entry.text("summary", ""),
+        symptom=entry.text("symptom"),
+        errors=entry.words("errors"),
+        why=entry.text("why"),
+        upstream=entry.text("upstream", ""),
+        remove_when=entry.text("remove_when", ""),
+        notes=entry.text("notes", ""),
+        when=_condition(entry, named),
+        tested_vllm=tested.versions("vllm"),
+        tested_vllm_ascend=tested.versions("vllm_ascend"),
+        cann=entry.versions("cann"),
+        skips=tuple(
+            named[skip]
+            if isinstance(skip, str)
+            else Skip(_condition(skip, named), skip.text("reason"))
+            for skip in entry.names_or_children("skip", named, _SKIP_KEYS)
+        ),
+        targets=targets,
+        watches=entry.symbols("watches"),
+        uses=entry.symbols("uses"),
+        operation=entry.text("operation", "") or None,
+        check=entry.symbol("check") if "check" in entry else None,
+    )
+
+
+def _effect(entry: Fields) -> str:
+    """The words that `status` shows may be written too."""
+    keys = {words: key for key, words in EFFECTS.items()}
+    effect = entry.choice("effect", [*EFFECTS, *keys], "") if "effect" in entry else ""
+    return keys.get(effect, effect)
+
+
+def _target(entry: Fields, named: Named) -> Target:
+    actions = [action for action in _ACTIONS if action in entry]
+    if len(actions) != 1:
+        entry.fail("a target takes exactly one of 'replace', 'wrap' and 'value'.")
+    if actions != ["value"] and "params" not in entry:
+        entry.fail("'params' is missing. List the target's parameters, self included.")
+    role = entry.choice("role", ("step", "bookkeeping", "upkeep", "traced"), "step")
+    return Target(
+        symbol=entry.symbol("target"),
+        when=_condition(entry, named),
+        action=actions[0],
+        code=entry.symbol(actions[0]),
+        params=entry.words("params") if "params" in entry else None,
+        role="bookkeeping" if role == "upkeep" else role,
+        optional=entry.flag("optional"),
+    )
+
+
+def _condition(entry: Fields, named: Named) -> Condition:
+    condition = Condition(
+        vllm=entry.versions("vllm"),
+        vllm_ascend=entry.versions("vllm_ascend"),
+        device=frozenset(entry.words("device", [*PROFILES, UNKNOWN_ASCEND.name])),
+        needs=frozenset(entry.words("needs", CAPABILITIES)),
+        without=frozenset(entry.words("without", CAPABILITIES)),
+    )
+    for name in entry.words("when", named):
+        other = named[name].when
+        if condition.device and other.device and not condition.device & other.device:
+            entry.fail(f"no device meets both this condition and {name!r}. Remove one.", "when")
+        condition &= other
+    return condition

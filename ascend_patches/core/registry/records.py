@@ -1,0 +1,92 @@
+"""A registry file's content. docs/adding-a-patch.md describes each key."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+EFFECTS = {"crash": "fixes a crash", "output": "changes output", "speed": "speed only"}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Where something holds. An empty range or set restricts nothing."""
+
+    vllm: SpecifierSet
+    vllm_ascend: SpecifierSet
+    device: frozenset[str]
+    needs: frozenset[str]
+    without: frozenset[str]
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return Condition(
+            self.vllm & other.vllm,
+            self.vllm_ascend & other.vllm_ascend,
+            self.device & other.device or self.device or other.device,
+            self.needs | other.needs,
+            self.without | other.without,
+        )
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """`module:Class.name`, or `module:name`."""
+
+    module: str
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.path}"
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Target:
+    symbol: Symbol
+    when: Condition
+    action: str  # replace, wrap or value
+    code: Symbol
+    params: tuple[str, ...] | None
+    role: str  # step, bookkeeping or traced
+    optional: bool
+
+
+@dataclass(frozen=True)
+class Skip:
+    when: Condition
+    reason: str
+
+
+@dataclass(frozen=True)
+class Patch:
+    id: str
+    source: Path
+    effect: str  # a key of EFFECTS, or empty
+    summary: str
+    symptom: str
+    errors: tuple[str, ...]
+    why: str
+    upstream: str
+    remove_when: str
+    notes: str
+    when: Condition
+    tested_vllm: SpecifierSet
+    tested_vllm_ascend: SpecifierSet
+    cann: SpecifierSet
+    skips: tuple[Skip, ...]
+    targets: tuple[Target, ...]
+    watches: tuple[Symbol, ...]
+    uses: tuple[Symbol, ...]
+    operation: str | None
+    check: Symbol | None
+
+    @property
+    def toggle(self) -> str:
+        return toggle_of(self.id)
+
+
+def toggle_of(patch_id: str) -> str:
+    return f"ASCEND_PATCH_{patch_id.upper()}"

@@ -1,0 +1,110 @@
+"""The environment variables, parsed."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ascend_patches.core.registry.fields import BOOLEANS
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.device.profiles import PROFILES, UNKNOWN_ASCEND, Profile, profile_of_chip
+from ascend_patches.errors import PatchError, suggest
+
+_PREFIX = re.compile("ASCEND_PATCH(ES?|S)?", re.IGNORECASE)
+# Kubernetes sets these in every pod, for each Service whose name starts as ours does.
+_OF_A_SERVICE = re.compile(r".*_(SERVICE_(HOST|PORT.*)|PORT(_\d+_(TCP|UDP|SCTP).*)?)")
+_GENERAL = (
+    "ASCEND_PATCHES",
+    "ASCEND_PATCHES_STRICT",
+    "ASCEND_PATCHES_DEVICE",
+    "ASCEND_PATCHES_REGISTRY",
+    "ASCEND_PATCHES_TUNING",
+    "ASCEND_PATCHES_LIVE_DIR",
+    "ASCEND_PATCHES_TESTBED",  # read by the testbed
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    enabled: bool = True
+    strict: bool = False
+    device: Profile | None = None
+    switched_off: frozenset[str] = field(default_factory=frozenset)
+    forced: frozenset[str] = field(default_factory=frozenset)
+    unknown: tuple[str, ...] = ()
+
+
+def is_enabled(environ: Mapping[str, str]) -> bool:
+    return _boolean(environ, "ASCEND_PATCHES", default=True)
+
+
+def site_registries(environ: Mapping[str, str]) -> list[Path]:
+    names = map(str.strip, environ.get("ASCEND_PATCHES_REGISTRY", "").split(os.pathsep))
+    # A script that appends to the variable may well run twice.
+    return list(dict.fromkeys(Path(os.path.expanduser(name)) for name in names if name))
+
+
+def parse(environ: Mapping[str, str], patches: Iterable[Patch]) -> Settings:
+    ids = {patch.toggle: patch.id for patch in patches}
+    known = [*ids, *_GENERAL]
+    unknown = [
+        name
+        for name in sorted(environ)
+        if _PREFIX.match(name) and name not in known and not _OF_A_SERVICE.fullmatch(name)
+    ]
+    for name in unknown:
+        # It may be an off switch, so the start must not go on without it.
+        if meant := _near_miss(name, known):
+            raise PatchError(f"{name} is not a setting of ascend_patches. Did you mean {meant}?")
+    forced = {name for name in ids if _value(environ, name) == "force"}
+    off = {name for name in ids.keys() - forced if not _boolean(environ, name, True, "force")}
+    device = _value(environ, "ASCEND_PATCHES_DEVICE")
+    return Settings(
+        enabled=is_enabled(environ),
+        strict=_boolean(environ, "ASCEND_PATCHES_STRICT", default=False),
+        device=profile_named(device, "ASCEND_PATCHES_DEVICE") if device else None,
+        switched_off=frozenset(ids[name] for name in off),
+        forced=frozenset(ids[name] for name in forced),
+        unknown=tuple(unknown),
+    )
+
+
+def names_set(environ: Mapping[str, str], patches: Iterable[Patch]) -> list[str]:
+    return [name for name in (*_GENERAL, *(patch.toggle for patch in patches)) if name in environ]
+
+
+def _near_miss(typed: str, known: Iterable[str]) -> str | None:
+    """The prefix is left out, or it would make all of our names alike."""
+
+    def stem(name: str) -> str:
+        return re.sub("[^A-Z0-9]", "", _PREFIX.sub("", name, count=1).upper())
+
+    def likeness(name: str) -> float:
+        return difflib.SequenceMatcher(None, stem(typed), stem(name)).ratio()
+
+    nearest = max(known, key=likeness)
+    # One wrong letter of four is still a slip.
+    least = 0.75 if len(stem(nearest)) == len(stem(typed)) else 0.8
+    return nearest if likeness(nearest) >= least else None
+
+
+def profile_named(name: str, origin: str) -> Profile:
+    """Take a profile's name, or a chip's as the driver or npu-smi gives it."""
+    for profile in (PROFILES.get(name.lower()), *map(profile_of_chip, (name, f"Ascend{name}"))):
+        if profile and profile is not UNKNOWN_ASCEND:
+            return profile
+    raise PatchError(f"{origin}={name} is not a device profile. {suggest(name, PROFILES)}")
+
+
+def _value(environ: Mapping[str, str], name: str) -> str:
+    return environ.get(name, "").strip().lower()
+
+
+def _boolean(environ: Mapping[str, str], name: str, default: bool, *others: str) -> bool:
+    value = _value(environ, name)
+    if value and value not in BOOLEANS:
+        hint = suggest(value, ["0", "1", "false", "true", "off", "on", *others])
+        raise PatchError(f"{name}={environ[name]} is not a valid value. {hint}")
+    return BOOLEANS.get(value, default)

@@ -1,0 +1,1 @@
+"""Profiles, detection, the launcher, and the choice of back end."""

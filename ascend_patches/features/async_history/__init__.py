@@ -1,0 +1,1 @@
+"""Histories under async scheduling."""

@@ -1,0 +1,1 @@
+"""The acceptance of draft tokens, in speculative decoding."""

@@ -1,0 +1,45 @@
+"""Follows output lists that nobody watches, by comparing each with a copy of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ascend_patches.features.history.watched_output import WatchedOutput
+
+
+class PlainOutputs:
+    def __init__(self) -> None:
+        self._copies: dict[int, WatchedOutput] = {}
+        self._prompts: torch.Tensor | None = None
+        self._host_prompts: np.ndarray[Any, Any] = np.zeros((0, 0))
+
+    def watch(self, outputs: Sequence[list[int]], prompts: torch.Tensor) -> list[WatchedOutput]:
+        """`prompts` has a padded row for each output. A new batch brings a new tensor."""
+        if prompts is not self._prompts:
+            self._prompts, self._host_prompts = prompts, prompts.cpu().numpy()
+            self._copies = {
+                index: copy
+                for index, copy in self._copies.items()
+                if index < len(prompts) and np.array_equal(copy.prompt, self._host_prompts[index])
+            }
+        return [
+            output if isinstance(output, WatchedOutput) else self._copy_of(index, output)
+            for index, output in enumerate(outputs)
+        ]
+
+    def _copy_of(self, index: int, output: list[int]) -> WatchedOutput:
+        copy = self._copies.get(index)
+        if copy is not None:
+            kept = len(copy)
+            while kept and copy[kept - 1] < 0:
+                kept -= 1
+            if kept < len(copy):
+                del copy[kept:]
+            copy.extend(output[kept:])
+            if copy == output:
+                return copy
+        row = self._host_prompts[index].copy()
+        copy = self._copies[index] = WatchedOutput(output, row, True)
+        return copy

@@ -1,0 +1,28 @@
+"""What the V2 patches read from vLLM alike."""
+
+from typing import Any
+
+import torch
+
+from ascend_patches.features.history import slots
+
+
+def histories(requests: Any) -> slots.Histories:
+    return slots.Histories(requests.all_token_ids.gpu, requests.total_len.gpu)
+
+
+def rehearsals(requests: Any) -> list[tuple[torch.Tensor, slots.Step]]:
+    """Steps that compile what a real one will launch, for `requests`, a fresh RequestState."""
+    device = requests.total_len.gpu.device
+    steps = slots.rehearsals(requests.vocab_size, _logits_dtypes(), device)
+    # The interpreter compiles nothing, so one step shows all that there is to find.
+    return steps[:1] if device.type == "cpu" else steps
+
+
+def _logits_dtypes() -> list[torch.dtype]:
+    """Most releases sample in fp32; 0.26 keeps the model's own dtype."""
+    from vllm.config import vllm as config
+
+    model = getattr(config._current_vllm_config, "model_config", None)
+    own = [model.dtype] if model else [torch.float16, torch.bfloat16]
+    return list(dict.fromkeys([torch.float32, *own]))

@@ -1,0 +1,1 @@
+"""Triton launches that are outside Ascend's grid limit."""

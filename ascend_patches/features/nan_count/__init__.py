@@ -1,0 +1,1 @@
+"""The count of NaNs in the logits."""

@@ -1,0 +1,25 @@
+"""The V2 sampler's NaN count."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ascend_patches.device.libdevice import cann_libdevice
+from ascend_patches.features.history.v2 import rehearsals
+from ascend_patches.features.nan_count import ops
+
+
+def get_num_nans(original: Any, logits: torch.Tensor) -> torch.Tensor:
+    return ops.count(logits)
+
+
+def libdevice(original: ModuleType) -> ModuleType | None:
+    return cann_libdevice()
+
+
+def sampler_init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    if self.compute_nans:
+        for logits, _ in rehearsals(self.penalties_state.req_states):
+            ops.count(logits)

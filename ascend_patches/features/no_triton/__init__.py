@@ -1,0 +1,1 @@
+"""A step with draft tokens on a chip that cannot run Triton."""

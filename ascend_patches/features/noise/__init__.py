@@ -1,0 +1,1 @@
+"""The random noise from which V1 draws tokens."""

@@ -1,0 +1,65 @@
+"""The V2 sampler's PenaltiesState."""
+
+from typing import Any
+
+import torch
+
+from ascend_patches.features.history.v2 import histories, rehearsals
+from ascend_patches.features.penalties.v2_ops import SlotPenalties
+
+
+def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    _admit(self, [0])
+    for logits, step in rehearsals(self.req_states):
+        _ours(self).apply(logits, step, 1)
+
+
+def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) -> Any:
+    self._ascend_strengths_changed = True
+    return original(self, req_idx, sampling_params)
+
+
+def apply_staged_writes(original: Any, self: Any) -> None:
+    if vars(self).pop("_ascend_strengths_changed", False) or self._new_penalties_reqs:
+        _admit(self, self._new_penalties_reqs)
+        # With no new request left, the original skips its bincount.
+        self._new_penalties_reqs.clear()
+    original(self)
+
+
+def apply_penalties(
+    original: Any,
+    self: Any,
+    logits: torch.Tensor,
+    expanded_idx_mapping: torch.Tensor,
+    idx_mapping_np: Any,
+    input_ids: torch.Tensor,
+    expanded_local_pos: torch.Tensor,
+    num_speculative_tokens: int = 0,
+) -> None:
+    if b"\1" in self.use_penalty.take(idx_mapping_np).tobytes():  # `any` costs a third of a launch
+        step = (expanded_idx_mapping, input_ids, expanded_local_pos)
+        _ours(self).apply(logits, step, len(idx_mapping_np))
+
+
+def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
+    rows = (ctx.expanded_idx_mapping, ctx.idx_mapping_np, ctx.input_ids, ctx.expanded_local_pos)
+    apply_penalties(original, self, logits, *rows)
+    return logits
+
+
+def _ours(state: Any) -> SlotPenalties:
+    if "_ascend_penalties" not in vars(state):
+        tables = (state.prompt_bin_mask, state.output_bin_counts)
+        state._ascend_penalties = SlotPenalties(histories(state.req_states), *tables)
+        # The state may be older than the patch.
+        _admit(state, sorted(set(state.use_penalty.nonzero()[0]) - set(state._new_penalties_reqs)))
+    return state._ascend_penalties
+
+
+def _admit(state: Any, slots: list[int]) -> None:
+    ours = _ours(state)
+    strengths = (state.repetition_penalty, state.frequency_penalty, state.presence_penalty)
+    ours.set_strengths(*(strength.np for strength in strengths))
+    ours.admit(slots, state.req_states.prompt_len.gpu)

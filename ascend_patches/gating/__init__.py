@@ -1,1 +1,0 @@
-"""Pure functions from facts and settings to a decision with its reason."""

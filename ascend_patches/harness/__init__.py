@@ -1,0 +1,1 @@
+"""Puts requests through vLLM's own samplers, for `verify`, `bench`, tests and benchmarks."""

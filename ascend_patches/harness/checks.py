@@ -1,0 +1,58 @@
+"""What `verify` and `bench` run for a patch."""
+
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+
+from ascend_patches.core import runtime
+from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.records import Patch
+
+Step = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    run: Step  # raises AssertionError on a mismatch
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    step: Step
+    # What happens between two steps of a server. It is not timed.
+    between: Step = lambda: None
+
+
+@dataclass(frozen=True)
+class Check:
+    cases: Callable[[torch.device], Iterable[Case]]
+    # Built twice by `bench`: with the patch, and again without.
+    workload: Callable[[torch.device], Workload] | None = None
+
+
+def assert_close(actual: torch.Tensor, expected: torch.Tensor, ulps: float = 2) -> None:
+    """Allow for rounding in the tensor's own dtype, and for nothing else."""
+    tolerance = max(ulps * torch.finfo(actual.dtype).eps, 1e-5)
+    torch.testing.assert_close(
+        actual.cpu().float(), expected.cpu().float(), rtol=tolerance, atol=tolerance, equal_nan=True
+    )
+
+
+def float_dtypes() -> list[torch.dtype]:
+    bf16 = [] if runtime.profile.name == "310p" else [torch.bfloat16]
+    return [torch.float32, torch.float16, *bf16]
+
+
+def check_of(patch: Patch) -> Check | None:
+    """A built-in patch's check is in its feature's folder. A site's patch may name one."""
+    if patch.check:
+        return cast(Check, pkgutil.resolve_name(str(patch.check)))
+    if patch.source != loader.BUILT_IN:
+        return None
+    feature = patch.targets[0].code.module.rpartition(".")[0]
+    return cast(Check, pkgutil.resolve_name(f"{feature}.check:CHECKS")[patch.id])

@@ -1,0 +1,141 @@
+"""Drives the V1 runner's real batch and samplers: vllm-ascend's, where it is the platform."""
+
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from ascend_patches.harness import host_memory, worker
+from ascend_patches.harness.driver import Driver, call_with
+from ascend_patches.harness.request import Request
+
+_BLOCK = 128
+_BATCH = "vllm.v1.worker.gpu_input_batch"
+
+
+class V1Driver(Driver):
+    """`process` is the plain sampler's: one row a request, which follows all of its drafts."""
+
+    def build(self) -> None:
+        self.sampler = worker.class_in_use(
+            "vllm.v1.sample.sampler:Sampler",
+            "vllm_ascend.sample.sampler:AscendSampler",
+            "vllm_ascend._310p.sample.sampler:AscendSampler310",
+            self.find,
+        )()
+        self.rejection_sampler = worker.class_in_use(
+            "vllm.v1.sample.rejection_sampler:RejectionSampler",
+            "vllm_ascend.sample.rejection_sampler:AscendRejectionSampler",
+            "vllm_ascend._310p.sample.rejection_sampler:AscendRejectionSampler310",
+            self.find,
+        )(self.sampler)
+        with host_memory.unpinned(self.device):
+            self.batch = call_with(
+                self.find(f"{_BATCH}:InputBatch"),
+                max_num_reqs=len(self.requests),
+                max_model_len=self.max_length,
+                max_num_batched_tokens=self.max_length,
+                device=self.device,
+                pin_memory=False,
+                vocab_size=self.vocab,
+                block_sizes=[_BLOCK],
+                kernel_block_sizes=[_BLOCK],
+                max_num_blocks_per_req=[self.max_length // _BLOCK + 1],
+                logitsprocs=self._logits_processors(),
+            )
+        self.states = [self._join(index) for index in range(len(self.requests))]
+        self._prepare_step()
+
+    def depths(self, request: Request) -> range:
+        return range(len(request.drafts), request.rows)
+
+    def process(self, logits: torch.Tensor) -> torch.Tensor:
+        has_drafts = self.spec_metadata is not None
+        with host_memory.unpinned(self.device):
+            return self.sampler.apply_logits_processors(logits, self.metadata, has_drafts)
+
+    def step(self, logits: torch.Tensor, draft_probs: torch.Tensor | None = None) -> Any:
+        """A whole step, from `step_rows` of logits to the sampler's own output."""
+        with host_memory.unpinned(self.device):
+            if self.spec_metadata is None:
+                return self.sampler(logits, self.metadata)
+            return self.rejection_sampler(self.spec_metadata, draft_probs, logits, self.metadata)
+
+    def sample(self, logits: torch.Tensor, draft_probs: Any = None) -> list[list[int]]:
+        sampled = self.step(logits, draft_probs).sampled_token_ids.tolist()
+        return [[token for token in tokens if token != -1] for tokens in sampled]
+
+    def advance(self, tokens: list[list[int]]) -> None:
+        for request, state, new in zip(self.requests, self.states, tokens, strict=True):
+            request.output += new
+            state.output_token_ids.extend(new)
+        self._prepare_step()
+
+    def replace(self, index: int, request: Request) -> None:
+        self.batch.remove_request(str(index))
+        self.requests[index] = request
+        self.states[index] = self._join(index)
+        self._prepare_step()
+
+    def _logits_processors(self) -> Any:
+        config = SimpleNamespace(
+            scheduler_config=SimpleNamespace(max_num_seqs=len(self.requests)),
+            speculative_config=any(request.drafts for request in self.requests) or None,
+        )
+        build = self.find("vllm.v1.sample.logits_processor:build_logitsprocs")
+        return build(config, self.device, False, False)
+
+    def _join(self, index: int) -> Any:
+        request, generator = self.requests[index], None
+        if request.seed is not None and request.temperature:
+            generator = torch.Generator(self.device).manual_seed(request.seed)
+        state = call_with(
+            self.find(f"{_BATCH}:CachedRequestState"),
+            req_id=str(index),
+            prompt_token_ids=list(request.prompt),
+            output_token_ids=list(request.output),
+            sampling_params=self.params_of(request),
+            mm_features=[],
+            generator=generator,
+            block_ids=([],),
+            num_computed_tokens=0,
+        )
+        with host_memory.unpinned(self.device):
+            self.batch.add_request(state)
+        return state
+
+    def _prepare_step(self) -> None:
+        with host_memory.unpinned(self.device):
+            self.batch.refresh_metadata()
+        self.metadata = self.batch.sampling_metadata
+        for scheduled, request in zip(self.batch.spec_token_ids, self.requests, strict=False):
+            scheduled[:] = request.drafts
+        counts = [len(request.drafts) for request in self.requests]
+        ends = list(accumulate(count + 1 for count in counts))
+        self.spec_metadata: Any = None
+        if any(counts):
+            bonus_rows = [end - 1 for end in ends]
+            self.spec_metadata = self.find("vllm.v1.spec_decode.metadata:SpecDecodeMetadata")(
+                num_draft_tokens=counts,
+                draft_token_ids=self.ints([token for r in self.requests for token in r.drafts]),
+                cu_num_draft_tokens=self.ints(list(accumulate(counts))),
+                cu_num_sampled_tokens=self.ints(ends),
+                target_logits_indices=self.ints(sorted(set(range(ends[-1])) - set(bonus_rows))),
+                bonus_logits_indices=self.ints(bonus_rows),
+                logits_indices=self.ints(range(ends[-1])),
+            )
+
+
+class V1DraftDriver(V1Driver):
+    """`process` is the rejection sampler's: one row a draft, which follows those before it."""
+
+    def depths(self, request: Request) -> range:
+        return range(len(request.drafts))
+
+    def process(self, logits: torch.Tensor) -> torch.Tensor:
+        if self.spec_metadata is None:
+            return logits
+        process = self.rejection_sampler.apply_logits_processors
+        with host_memory.unpinned(self.device):
+            return process(logits, self.metadata, self.spec_metadata)

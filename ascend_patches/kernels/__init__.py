@@ -1,1 +1,0 @@
-"""Triton kernels and their launch plans. Imported only where Triton may run."""

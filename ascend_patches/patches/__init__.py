@@ -1,1 +1,0 @@
-"""One file a patch: vLLM's names in, a call of `ops` out."""

@@ -1,1 +1,0 @@
-"""Import hooks, rebinding, undo, and the record of what happened."""

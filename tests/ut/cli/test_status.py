@@ -1,0 +1,127 @@
+"""`ascend-patches status` and `explain`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.world import BUILT_IN_IDS, patch, target
+
+
+def states_on(world, *argv):
+    return {record["id"]: record for record in world.json("status", *argv)["patches"]}
+
+
+def test_status_answers_for_another_machine_with_nothing_installed(bare):
+    report = bare.json("status", "--vllm", "0.26.0rc1", "--device", "910B", "--cann", "8.5.RC1")
+    assert report.keys() == {"patches", "machine", "warnings"}
+    assert [record["id"] for record in report["patches"]] == BUILT_IN_IDS
+    assert report["patches"][0].keys() == {"id", "state", "reason", "calls", "backend"}
+    assert report["machine"] == {
+        "vllm": "0.26.0",
+        "vllm_ascend": None,
+        "profile": "910b",
+        "chip": None,
+        "cann": "8.5",
+    }
+
+
+@pytest.mark.parametrize(
+    ("machine", "name", "state", "reason"),
+    [
+        ("--vllm 0.23.0+empty --device 910b", "v2_penalties", "pending", "will apply"),
+        ("--vllm 0.13.0 --device 910b", "v2_bad_words", "skipped", "no such target"),
+        ("--vllm 0.35.0 --device 910b", "v1_penalties", "skipped", "no such target"),
+        ("--vllm 9.0.0 --device 910b", "v2_penalties", "skipped", "outside the tested range"),
+        ("--vllm 0.26.0 --device 310p", "v1_penalties", "pending", "will apply"),
+        ("--vllm 0.26.0 --device 310p", "mrope", "skipped", "Triton"),
+        ("--vllm 0.26.0 --device 910b --cann 8.3.RC1", "mrope", "skipped", "CANN"),
+        ("--vllm 0.18.0 --device 910b", "v1_async_history", "skipped", "vllm-ascend"),
+        ("--vllm 0.18.0 --device 910b --vllm-ascend 0.18.0", "v1_async_history", "pending", "will"),
+    ],
+)
+def test_the_built_in_patches_gate_as_documented(bare, machine, name, state, reason):
+    record = states_on(bare, *machine.split())[name]
+    assert record["state"] == state
+    assert reason in record["reason"]
+
+
+def test_another_device_is_judged_with_this_machines_packages(bare):
+    bare.install("vllm", "0.18.0")
+    bare.install("vllm_ascend", "0.18.0")
+    assert states_on(bare, "--device", "310p")["v1_async_history"]["state"] == "pending"
+
+
+def test_status_with_nothing_installed_is_a_table_and_success(bare):
+    code, out, _ = bare.cli("status")
+    header, *rows = out.splitlines()
+    assert code == 0
+    assert header.startswith("PATCH")
+    assert [row.split()[:2] for row in rows] == [[name, "skipped"] for name in BUILT_IN_IDS]
+
+
+def test_status_loads_the_targets_and_keeps_their_chatter_out_of_its_json(world):
+    world.write("vllm.__init__", "print('INFO platform detected')")
+    code, out, err = world.cli("status", "--json")
+    assert (code, json.loads(out)["patches"][-1]["state"]) == (0, "applied")
+    assert "platform detected" in err
+
+
+@pytest.mark.parametrize("strict", ["0", "1"])
+def test_status_shows_a_failed_patch_and_exits_with_1(world, strict):
+    world.set(ASCEND_PATCHES_STRICT=strict)
+    world.declare(patch(target(params=["y"])))
+    code, out, _ = world.cli("status")
+    assert code == 1
+    assert out.splitlines()[-1].split()[:2] == ["mine", "failed"]
+
+
+def test_status_says_when_a_targets_module_does_not_load(world):
+    world.write("vllm.scores", "import no_such_library")
+    assert "does not load (ModuleNotFoundError" in states_on(world)["mine"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "cure"),
+    [
+        ("status --vllm 0.26.0", "--device PROFILE"),
+        ("status --device 910b", "--vllm VERSION"),
+        ("status --vllm latest --device 910b", "such as 0.26.0"),
+        ("status --vllm 0.26.0 --device 910b --cann new", "such as 8.5.0"),
+        ("status --vllm 0.26.0 --device 301p", "Did you mean 310p?"),
+        ("status --live --device 910b", "--live shows this host"),
+        ("explain v2_penalty", "Did you mean v2_penalties?"),
+    ],
+)
+def test_bad_arguments_are_one_line_and_exit_with_2(bare, argv, cure):
+    code, out, err = bare.cli(*argv.split())
+    assert (code, out) == (2, "")
+    (line,) = err.splitlines()
+    assert cure in line
+
+
+@pytest.mark.parametrize("setting", [{"ASCEND_PATCH_MNIE": "0"}, {"VLLM_VERSION": "main"}])
+def test_a_bad_setting_is_said_once_and_exits_with_2(world, setting):
+    world.set(**setting)
+    command = [sys.executable, "-m", "ascend_patches", "status"]
+    done = subprocess.run(command, env=world.child_env(), capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert next(iter(setting)) in line
+
+
+def test_explain_gives_the_symptom_the_toggle_and_this_releases_targets(bare):
+    code, out, _ = bare.cli("explain", "V2_PENALTIES", "--vllm", "0.35.0", "--device", "910b")
+    assert code == 0
+    assert "grid should be less than 65536" in out
+    assert "ASCEND_PATCH_V2_PENALTIES" in out
+    assert "PenaltiesState.apply\n" in out
+    assert "PenaltiesState.apply_penalties" not in out
+
+
+def test_every_built_in_patch_says_where_it_comes_from_and_when_it_can_go(bare):
+    for name in BUILT_IN_IDS:
+        explained = bare.json("explain", name)
+        assert explained["upstream"].startswith("https://"), name
+        assert explained["remove_when"], name

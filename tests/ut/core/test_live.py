@@ -1,0 +1,130 @@
+"""`ascend-patches status --live`, with real worker processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+# Runs each line of its input, so that a test can tell it what to do next.
+WORKER = """
+import os, sys, types
+from ascend_patches.core import live
+from ascend_patches.core import process
+live._INTERVAL_SECONDS = 0.01
+process.register()
+from vllm import scores
+for line in sys.stdin:
+    exec(line)
+    print(os.getpid(), flush=True)
+"""
+JOIN_AS_RANK = (
+    "sys.modules['torch.distributed'] = "
+    "types.SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: {})"
+)
+
+
+@pytest.fixture
+def start_worker(world):
+    world.set(VLLM_VERSION="0.26.0")
+    world.write("torch_npu", "import types; npu = types.SimpleNamespace(is_available=bool)")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with ExitStack() as workers:
+
+        def start(line):
+            command = [sys.executable, "-c", WORKER]
+            worker = subprocess.Popen(command, env=world.child_env(), text=True, **pipes)
+            tell(workers.enter_context(worker), line)
+            return worker
+
+        yield start
+
+
+def tell(worker, line):
+    print(line, file=worker.stdin, flush=True)
+    return int(worker.stdout.readline())
+
+
+def shown(world):
+    return {
+        worker["pid"]: (
+            worker["rank"],
+            worker["patches"][-1]["state"],
+            worker["patches"][-1]["calls"],
+        )
+        for worker in world.json("status", "--live")["workers"]
+    }
+
+
+def comes_to_show(world, expected):
+    """Workers report from a thread, so give them time."""
+    for _ in range(1000):
+        if shown(world) == expected:
+            break
+        time.sleep(0.02)
+    assert shown(world) == expected
+
+
+def test_workers_are_shown_by_rank_with_their_calls_and_a_front_end_is_not(world, start_worker):
+    start_worker("pass")
+    second, first = (start_worker(JOIN_AS_RANK.format(rank)) for rank in (1, 0))
+    comes_to_show(world, {first.pid: (0, "applied", 0), second.pid: (1, "applied", 0)})
+    tell(second, "scores.scale(1); scores.scale(2)")
+    comes_to_show(world, {first.pid: (0, "applied", 0), second.pid: (1, "applied", 2)})
+    assert list(shown(world)) == [first.pid, second.pid]
+    code, out, _ = world.cli("status", "--live")
+    assert code == 0
+    assert out.startswith(f"worker {first.pid}, rank 0, of server process {os.getpid()}\n")
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_worker_that_has_ended_is_gone_with_its_files(world, start_worker, killed):
+    worker = start_worker("scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+    if killed:
+        worker.kill()
+    worker.communicate()
+    code, out, _ = world.cli("status", "--live")
+    assert code == 0
+    assert out.startswith("No patched worker")
+    assert not list(world.folder.glob("ascend_patches-*/*"))
+
+
+def test_a_forked_worker_is_shown_with_its_own_calls(world, start_worker):
+    parent = start_worker("scores.scale(1); scores.scale(1)")
+    child = tell(parent, "os.fork() and (os.wait(), os._exit(0))")
+    tell(parent, "scores.scale(1)")  # the child now reads the input
+    comes_to_show(world, {parent.pid: (None, "applied", 2), child: (None, "applied", 1)})
+
+
+def test_a_worker_opens_no_socket(world, start_worker):
+    worker = start_worker("scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+    opened = [os.readlink(fd) for fd in Path(f"/proc/{worker.pid}/fd").iterdir()]
+    assert any(name.endswith(".lock") for name in opened)
+    assert not any(name.startswith("socket:") for name in opened)
+
+
+def test_a_worker_reappears_after_the_folder_is_cleaned(world, start_worker):
+    worker = start_worker("scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+    (folder,) = world.folder.glob("ascend_patches-*")
+    shutil.rmtree(folder.rename(world.folder / "swept"))
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+
+
+def test_a_patch_that_has_failed_in_a_worker_exits_with_1(world, start_worker):
+    worker = start_worker("scores.scale(1); scores.scale = abs")
+    comes_to_show(world, {worker.pid: (None, "failed", 1)})
+    assert world.cli("status", "--live")[0] == 1
+
+
+def test_a_worker_that_cannot_report_says_so_and_serves_on(world, start_worker):
+    world.set(ASCEND_PATCHES_LIVE_DIR=world.registry)
+    worker = start_worker("scores.scale(1)")
+    assert "Set ASCEND_PATCHES_LIVE_DIR" in worker.stderr.readline()
+    assert tell(worker, "assert scores.scale(5) == 15") == worker.pid

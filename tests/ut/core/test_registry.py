@@ -1,0 +1,129 @@
+"""Reading a site's registry."""
+
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ascend_patches.core.registry import loader
+from ascend_patches.errors import PatchError
+from tests.support.world import FIXTURES, patch, target
+
+FORMAT_1 = FIXTURES / "site_registry_format_1.yaml"
+TEXT = FORMAT_1.read_text(encoding="utf-8")
+
+
+def test_a_format_1_registry_still_patches(world):
+    world.set(ASCEND_PATCHES_REGISTRY=FORMAT_1)
+    scores = world.scores()
+    assert (scores.scale(5), scores.Scorer().score(5), scores.FLAG) == (15, 6, False)
+    explained = world.json("explain", "site_scale")
+    assert (
+        explained["symptom"] == "Scores come out at half their size, by about 50 µs a row too late."
+    )
+    assert (explained["vllm"], explained["cann"]) == (">=0.20,<0.30", ">=8.3")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.encode("utf-8-sig"),
+        TEXT.replace("\n", "\r\n").encode("utf-16"),
+        TEXT.replace("\n", "  \n").encode(),
+        TEXT.rstrip().encode(),
+        f"---\n{TEXT}...\n".encode(),
+        TEXT.replace("optional: true", "optional: Yes").encode(),
+    ],
+    ids=["crlf", "bom", "utf-16", "trailing-spaces", "no-last-newline", "markers", "yes"],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
+    path = tmp_path / "site.yaml"
+    path.write_bytes(saved)
+    assert loader.read(path) == [replace(loader.read(FORMAT_1)[0], source=path)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "problem"),
+    [
+        ("symptom:", "symptoms:", 7, "unknown key 'symptoms'. Did you mean symptom?"),
+        ("role:", "rol:", 32, "Did you mean role?"),
+        ("notes:", "why:", 13, "'why' is given twice"),
+        ("    why:", "    # why:", 6, "'why' is missing"),
+        ("[ascend]", "[acsend]", 16, "Did you mean ascend?"),
+        ("[ascend]", "ascend", 16, "must be a list"),
+        ('">=0.20,<0.30"', "0.30", 14, "'0.30' is no version range"),
+        ('">=0.20,<0.30"', "[0.20, 0.30]", 14, "must be text"),
+        ("vllm.scores:scale", "vllm.scores.scale", 25, "must look like package.module:Class.name"),
+        ("params: [x]", "wrap: a:b", 25, "exactly one of"),
+        ("params: [x]", "role: step", 25, "'params' is missing"),
+        ("params: [x]", "params: [[x]]", 26, "must be a list of names"),
+        ("optional: true", "optional: ture", 33, "Did you mean true?"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_file_line_and_entry(tmp_path, old, new, line, problem):
+    path = tmp_path / "site.yaml"
+    path.write_text(TEXT.replace(old, new), encoding="utf-8")
+    with pytest.raises(PatchError) as raised:
+        loader.read(path)
+    assert str(raised.value).startswith(f"{path}, line {line}, patch site_scale: ")
+    assert problem in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (b"", "is empty"),
+        (b"format: 1\n", "'patches' is missing"),
+        (b"- id: mine\n", "line 1, top level: expected keys and values, such as 'patches"),
+        (b"patches: [mine]\n", "line 1, entry 1: expected keys and values, such as 'id"),
+        (b"patches:\n  - why: w\n", "line 2, entry 1: 'id' is missing"),
+        (b"patches:\n  - id: My-Patch\n", "takes only a-z"),
+        (b"patches:\n  - id: mine\n", "at least one target"),
+        (b"format: 2\nnew_key: 1\n", "Upgrade ascend_patches"),
+        (b"patches:\n\t- id: mine\n", "line 2"),
+        (b"tested:\n  vllm: >=0.20\n", "put version ranges in quotes"),
+        ("format:\u00a01\npatches: []\n".encode(), "line 2.*non-breaking"),
+        (TEXT.encode("cp1252"), "Save it as UTF-8"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_no_registry_is_refused_in_one_line(tmp_path, content, problem):
+    path = tmp_path / "site.yaml"
+    path.write_bytes(content)
+    with pytest.raises(PatchError, match=problem) as raised:
+        loader.read(path)
+    assert str(path) in str(raised.value)
+    assert "\n" not in str(raised.value)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.integers(0, len(TEXT)), st.integers(0, 40), st.text(":-[]{}*&!?,\"' \n=<>1a", max_size=4))
+def test_no_slip_of_the_hand_gives_a_traceback(tmp_path_factory, start, length, typed):
+    path = tmp_path_factory.getbasetemp() / "slipped.yaml"
+    path.write_text(TEXT[:start] + typed + TEXT[start + length :], encoding="utf-8")
+    try:
+        outcomes = [str(found.source) for found in loader.read(path)]
+    except PatchError as error:
+        outcomes = [str(error)]
+    assert all(outcome.startswith(str(path)) for outcome in outcomes)
+
+
+@pytest.mark.parametrize(("taken", "where"), [("mine", "site.yaml"), ("mrope", "patch_registry")])
+def test_an_id_that_is_taken_names_both_places(world, taken, where):
+    world.declare(patch(), patch(target("halve"), id=taken))
+    with pytest.raises(
+        RuntimeError, match=rf"site.yaml, line \d+, patch {taken}: .*taken.*{where}"
+    ):
+        world.start()
+    assert world.scores().scale(5) == 10
+    assert len(world.logged()) == 1
+
+
+def test_several_registries_add_up_and_a_repeated_one_counts_once(world):
+    first = world.registry.rename(world.folder / "first.yaml")
+    world.declare(patch(target(wrap="plus_one"), id="other"))
+    world.set(ASCEND_PATCHES_REGISTRY=os.pathsep.join(map(str, (first, world.registry, first, ""))))
+    assert world.scores().scale(5) == 16

@@ -1,0 +1,156 @@
+"""The environment variables, here and on remote workers."""
+
+import importlib
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ascend_patches.core.registry import loader
+from ascend_patches.core.settings import parse
+from tests.support.world import patch, target
+
+PATCHES = loader.load()
+ON, OFF = ["1", "true", "yes", "on", "y", "t"], ["0", "false", "no", "off", "n", "f"]
+MISTAKES = [
+    ("ASCEND_PATCH_MNIE", "0", "Did you mean ASCEND_PATCH_MINE?"),
+    ("ascend_patch_mine", "0", "Did you mean ASCEND_PATCH_MINE?"),
+    ("ASCEND_PATCHES_STRCT", "1", "Did you mean ASCEND_PATCHES_STRICT?"),
+    ("ASCEND_PATCH_MINE", "forse", "Did you mean force?"),
+    ("ASCEND_PATCH_MINE", "enable", "Use one of: 0, 1,"),
+    ("ASCEND_PATCHES_STRICT", "ture", "Did you mean true?"),
+    ("ASCEND_PATCHES_DEVICE", "310", "Did you mean 310p?"),
+    ("ASCEND_PATCHES_REGISTRY", "~no-such-user/site.yaml", "cannot read the registry"),
+    ("VLLM_VERSION", "main", "Name a release"),
+]
+
+
+@pytest.mark.parametrize("word", [*ON, *OFF, "force"])
+@settings(derandomize=True, database=None, deadline=None, max_examples=8)
+@given(data=st.data())
+def test_a_toggle_is_read_in_any_case_and_with_stray_spaces(word, data):
+    typed = "".join(data.draw(st.sampled_from([c, c.upper()])) for c in word)
+    typed += data.draw(st.sampled_from(["", " ", "\r"]))
+    parsed = parse({"ASCEND_PATCH_MROPE": typed}, PATCHES)
+    assert parsed.switched_off == ({"mrope"} if word in OFF else set())
+    assert parsed.forced == ({"mrope"} if word == "force" else set())
+    if word != "force":
+        parsed = parse({"ASCEND_PATCHES": typed, "ASCEND_PATCHES_STRICT": typed}, PATCHES)
+        assert parsed.enabled == parsed.strict == (word in ON)
+
+
+def test_an_empty_variable_is_an_unset_one(world):
+    world.set(ASCEND_PATCHES="", ASCEND_PATCH_MINE="", ASCEND_PATCHES_STRICT="", VLLM_VERSION="")
+    assert world.scores().scale(5) == 15
+
+
+def test_a_toggle_turns_off_its_own_patch_alone(world):
+    world.declare(patch(), patch(target("halve"), id="other"))
+    world.set(ASCEND_PATCH_MINE="Off")
+    assert (world.scores().scale(5), world.scores().halve(5)) == (10, 15)
+    assert world.status().state == "disabled"
+    assert "ASCEND_PATCH_MINE" in world.status().reason
+
+
+@pytest.mark.parametrize(
+    ("entry", "state"),
+    [
+        (patch(vllm="<0.20"), "applied"),
+        (patch(skip=[{"vllm": ">=0.20", "reason": "fixed"}]), "applied"),
+        (patch(skip=[{"needs": ["triton"], "reason": "not for this chip"}]), "skipped"),
+        (patch(needs=["cann_libdevice"]), "skipped"),
+        (patch(cann=">=9"), "skipped"),
+        (patch(target(params=["y"]), vllm="<0.20"), "failed"),
+    ],
+)
+def test_force_overrides_the_version_gate_alone(world, entry, state):
+    world.plug_in_npu()
+    world.declare(entry)
+    world.set(ASCEND_PATCH_MINE="force")
+    assert world.scores().scale(5) == (15 if state == "applied" else 10)
+    assert world.status().state == state
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cure"), [*MISTAKES, ("ASCEND_PATCHES", "flase", "false")]
+)
+def test_a_bad_setting_patches_nothing_and_stops_the_start(world, name, value, cure):
+    world.set(**{name: value})
+    assert world.scores().scale(5) == 10
+    with pytest.raises(RuntimeError, match=name):
+        world.start()
+    (error,) = world.logged()
+    assert name in error
+    assert cure in error
+
+
+@pytest.mark.parametrize(("name", "value"), [mistake[:2] for mistake in MISTAKES])
+def test_the_master_switch_wins_over_every_mistake(world, name, value):
+    world.set(ASCEND_PATCHES="0", ASCEND_PATCHES_STRICT="1", VLLM_PLUGINS="ascend")
+    world.set(**{name: value})
+    world.start()
+    assert world.scores().scale(5) == 10
+    assert world.logged() == []
+    assert {record["state"] for record in world.json("status")["patches"]} == {"disabled"}
+
+
+@pytest.mark.parametrize("first", ["ascend_patches", "vllm.envs"])
+@pytest.mark.parametrize("master", ["0", "1"])
+def test_our_settings_join_the_variables_that_ray_copies(world, first, master):
+    world.write("vllm.envs", "environment_variables = {'VLLM_PORT': int}")
+    world.set(ASCEND_PATCHES=master, ASCEND_PATCH_MINE="force", ASCEND_HOME_PATH="/cann")
+    importlib.import_module(first)
+    world.scores()
+    table = importlib.import_module("vllm.envs").environment_variables
+    assert (table["ASCEND_PATCHES"](), table["ASCEND_PATCH_MINE"]()) == (master, "force")
+    assert "VLLM_PORT" in table
+    assert "ASCEND_HOME_PATH" not in table
+
+
+def test_a_setting_that_ray_is_told_not_to_copy_is_named(world):
+    world.write(
+        "vllm.ray.ray_env",
+        """
+        RAY_NON_CARRY_OVER_ENV_VARS = {"ASCEND_PATCHES_DEVICE", "ASCEND_PATCH_MINE", "HOME"}
+        RAY_NON_CARRY_OVER_ENV_VARS_FILE = "excluded.json"
+        """,
+    )
+    world.scores()
+    importlib.import_module("vllm.ray.ray_env")
+    (warning,) = world.logged()
+    assert "ASCEND_PATCHES_DEVICE will not reach Ray's workers, because excluded.json" in warning
+
+
+@pytest.mark.parametrize(
+    ("allowed", "cure"),
+    [
+        ("ascend", "VLLM_PLUGINS=ascend,ascend_patches."),
+        ("", "VLLM_PLUGINS=ascend_patches."),
+        ("ascend, ascend_patches", ",ascend_patches."),  # vLLM does not strip the names
+    ],
+)
+def test_a_plugin_list_that_leaves_us_out_is_one_warning(world, allowed, cure):
+    world.set(VLLM_PLUGINS=allowed)
+    (shown,) = world.json("status")["warnings"]
+    assert shown.endswith(cure)
+    assert world.logged() == [f"ascend_patches: {shown}"]
+
+
+def test_a_plugin_list_that_names_us_is_no_warning(world):
+    world.set(VLLM_PLUGINS="ascend,ascend_patches")
+    assert world.json("status")["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("device", "accelerator", "interpreted"),
+    [("910b", False, "1"), ("910b", True, None), ("", False, None)],
+)
+def test_triton_is_interpreted_only_for_a_profile_without_its_hardware(
+    world, mocker, device, accelerator, interpreted
+):
+    mocker.patch("pathlib.Path.exists", return_value=accelerator)
+    os.environ.pop("TRITON_INTERPRET", None)
+    world.set(ASCEND_PATCHES_DEVICE=device)
+    importlib.import_module("ascend_patches")
+    assert os.environ.get("TRITON_INTERPRET") == interpreted

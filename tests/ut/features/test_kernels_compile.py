@@ -1,0 +1,92 @@
+import functools
+
+import pytest
+import triton
+import triton.language as tl
+
+from ascend_patches.device.shapes import Shape
+from tests.support.compiler.lanes import lane_loops
+from tests.support.compiler.launches import every_launch, feature_modules
+from tests.support.compiler.toolchain import Launch, RejectedError, compile_launch
+
+LAUNCHES = every_launch()
+ONE_OF_EACH = {launch.kernel.__name__: name for name, launch in LAUNCHES.items()}
+# These run once for a request, not at each step.
+ADMISSION = ("count_tokens", "list_tokens")
+
+
+@functools.cache
+def compiled(name):
+    return compile_launch(LAUNCHES[name])
+
+
+def test_no_kernel_is_left_out():
+    found = {
+        name
+        for module in feature_modules("*/kernels.py", "*/kernels/*.py")
+        for name, value in vars(module).items()
+        if isinstance(value, triton.JITFunction)
+        and "program_id" in value.src
+        and not name.startswith("_")
+    }
+    assert found == set(ONE_OF_EACH)
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_compiles_for_the_910b_and_fits_its_buffer(name):
+    assert LAUNCHES[name].kernel.__name__ in compiled(name).hivm
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH.values())
+def test_compiles_for_the_910c(name):
+    result = compile_launch(LAUNCHES[name], "Ascend910_9391")
+    assert LAUNCHES[name].kernel.__name__ in result.hivm
+
+
+@pytest.mark.parametrize("name", [name for name in LAUNCHES if not name.startswith(ADMISSION)])
+def test_a_step_goes_lane_by_lane_only_to_gather_or_scatter_a_small_block(name):
+    for loop in lane_loops(compiled(name).hivm):
+        if loop.touches_memory:
+            assert loop.lanes <= 128, loop
+        elif loop.depth > 1:
+            assert loop.lanes <= 8, loop
+
+
+def test_the_nan_count_calls_canns_libdevice():
+    assert "isnan" in compiled(ONE_OF_EACH["count_nans"]).linalg
+
+
+@triton.jit
+def _weighted_sum(x, y, out, BLOCK: tl.constexpr):
+    lanes = tl.arange(0, BLOCK)
+    tl.store(out + lanes, tl.load(x + lanes) * 2 + tl.load(y + lanes))
+
+
+@triton.jit
+def _chained_or(x):
+    value = tl.load(x)
+    if value == 1 or value == 2 or value == 3:
+        tl.store(x, 0)
+
+
+@triton.jit
+def _wide_gather(x, indices, out):
+    lanes = tl.arange(0, 2048)
+    tl.store(out + lanes, tl.load(x + tl.load(indices + lanes)))
+
+
+def test_a_tile_that_overflows_the_buffer_is_caught():
+    tensors = (Shape("fp32", 1),) * 3
+    compile_launch(Launch(_weighted_sum, (*tensors, 4096)))
+    with pytest.raises(RejectedError, match=r"(?i)ub overflow"):
+        compile_launch(Launch(_weighted_sum, (*tensors, 65_536)))
+
+
+def test_syntax_that_only_a_gpu_takes_is_caught():
+    with pytest.raises(triton.CompilationError, match="chained boolean"):
+        compile_launch(Launch(_chained_or, (Shape("i32", 1),)))
+
+
+def test_a_wide_scalar_loop_is_caught():
+    launch = Launch(_wide_gather, (Shape("fp32", 1), Shape("i32", 1), Shape("fp32", 1)))
+    assert max(loop.lanes for loop in lane_loops(compile_launch(launch).hivm)) == 2048
