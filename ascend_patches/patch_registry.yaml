@@ -575,7 +575,7 @@ patches:
       in torch at every size, and spares the chip the scatter of vLLM's own torch path.
     upstream: https://github.com/vllm-project/vllm-ascend/issues/12731
     remove_when: vllm-ascend 0.27, which overrides the kernel, is the oldest in use.
-    notes: Tokens that tie with the last one that top-p keeps are kept too.
+    notes: Of equal tokens at the edge of top-p, those with the higher ids are kept.
     needs: [ascend]
     skip:
       - vllm: "<0.17"

@@ -25,12 +25,12 @@ def _of_vllm_ascend(*args: Any) -> Tensor:
 
 
 def _inputs(rows: int, vocab: int) -> tuple[Tensor, Tensor, Tensor]:
-    """No two logits of a row tie."""
+    """Rounded, so that logits tie as a bf16 model's do."""
     generator = torch.Generator().manual_seed(0)
     ranks = torch.rand(rows, vocab, generator=generator).argsort(dim=-1)
     k = torch.randint(1, 50, (rows,), generator=generator, dtype=torch.int32)
     k[1::4] = vocab
-    return -1.1 * ranks.log1p(), k, 0.05 + 0.9 * torch.rand(rows, generator=generator)
+    return (-8.8 * ranks.log1p()).round() / 8, k, 0.05 + 0.9 * torch.rand(rows, generator=generator)
 
 
 def _compare(apply: Filter, rows: int, vocab: int, options: str, device: torch.device) -> None:

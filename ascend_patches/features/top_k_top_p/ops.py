@@ -1,7 +1,7 @@
 """Top-k, then top-p over what is left, as one cut-off a row.
 
-It sorts and compares, and never scatters: a scatter over the vocabulary is slow on Ascend. Tokens
-that tie with the last one kept are kept too.
+It sorts and compares, and never scatters: a scatter over the vocabulary is slow on Ascend.
+`reference.py` states the rule for ties.
 """
 
 import torch
@@ -13,13 +13,18 @@ def keep_top(logits: Tensor, k: Tensor | None, p: Tensor | None) -> Tensor:
     if k is None and p is None:
         return logits
     vocab = logits.shape[-1]
-    ascending = logits.sort(dim=-1).values
+    # NaN would sort first and spoil every sum.
+    ascending, ids = logits.masked_fill_(logits != logits, -torch.inf).sort(dim=-1, stable=True)
     if k is not None:
         cutoff = ascending.gather(1, vocab - k.long().clamp(1, vocab)[:, None])
-    if p is not None:
-        if k is not None:
-            ascending.masked_fill_(ascending < cutoff, -torch.inf)
-        mass_so_far = ascending.softmax(dim=-1, dtype=torch.float32).cumsum(dim=-1)
-        dropped = (mass_so_far <= 1 - p[:, None]).sum(dim=-1, keepdim=True)
-        cutoff = ascending.gather(1, dropped.clamp_(max=vocab - 1))
-    return logits.masked_fill_(logits < cutoff, -torch.inf)
+    if p is None:
+        return logits.masked_fill_(logits < cutoff, -torch.inf)
+    if k is not None:
+        ascending.masked_fill_(ascending < cutoff, -torch.inf)
+    mass_so_far = ascending.softmax(dim=-1, dtype=torch.float32).cumsum(dim=-1)
+    # Counted from the top, so that a row with +inf, whose mass is NaN, keeps only its best.
+    last = vocab - (mass_so_far > 1 - p[:, None]).sum(dim=-1, keepdim=True).clamp_(min=1)
+    cutoff, last_id = ascending.gather(1, last), ids.gather(1, last).float()
+    # Ascend's vector unit orders floats, not integers.
+    loses_a_tie = torch.arange(vocab, dtype=torch.float32, device=logits.device) < last_id
+    return logits.masked_fill_((logits < cutoff) | (loses_a_tie & (logits == cutoff)), -torch.inf)
