@@ -8,7 +8,7 @@ from ascend_patches.core.notices import PatchStatus
 from ascend_patches.errors import PatchError
 
 __all__ = ["PatchError", "PatchStatus", "revert", "status"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def status() -> list[PatchStatus]:

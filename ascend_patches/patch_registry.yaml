@@ -364,6 +364,7 @@ patches:
       and Qwen3.5 uses a fused operator and bypasses the layer, so their call count stays 0; so does
       Ernie 4.5 VL, whose layer is its own. Under graph replay, only the capture is counted. The
       310P keeps the layer that vllm-ascend gives it, which launches no Triton.
+    restart: The model's graph is compiled and captured with it.
     needs: [triton]
     cann: ">=8.5.0"
     operation: mrope
@@ -393,7 +394,7 @@ patches:
       - target: vllm.envs:compile_factors
         params: []
         wrap: ascend_patches.features.mrope.layer:compile_factors
-        role: bookkeeping
+        role: traced
 
   - id: launch_grid
     effect: crash
@@ -546,6 +547,7 @@ patches:
       request.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/_310p/sample/sampler.py
     remove_when: vllm-ascend keeps the host generator for as long as the request lives.
+    restart: Seeded requests in flight would start their random numbers again.
     device: [310p]
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
@@ -653,3 +655,64 @@ patches:
         params: [logits, req_states, bad_words_token_ids, use_bad_words, expanded_idx_mapping,
                  input_ids, expanded_local_pos]
         replace: ascend_patches.features.bad_words.v2_310p:apply_bad_words
+
+# The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
+services:
+  - id: self_check
+    symptom: A kernel may be wrong, slow or hang on a chip on which it has never run.
+    why: As a worker starts, each operation is held to its reference and timed on the real device.
+    targets:
+      - target: vllm.v1.worker.workspace:init_workspace_manager
+        params: [device, ...]
+        wrap: ascend_patches.server.worker:check
+        role: bookkeeping
+
+  - id: tuning
+    symptom: A saved tuning file names its chip, which is unknown until the worker has chosen it.
+    why: Asking the runtime any earlier can put two ranks on one card.
+    targets:
+      - target: vllm.v1.worker.workspace:init_workspace_manager
+        params: [device, ...]
+        wrap: ascend_patches.server.worker:read_the_chip
+        role: bookkeeping
+
+  - id: live_switch
+    symptom: A patch can be turned off only by a restart.
+    why: The engine takes `disable` and `enable` to all of its ranks between two steps.
+    uses:
+      - vllm.v1.engine.core:EngineCoreProc.input_queue
+      - vllm.v1.engine.core:EngineCore.collective_rpc
+      - vllm.v1.engine.core:EngineCore.batch_queue
+      - vllm.v1.engine.core:EngineCore.model_executor
+    targets:
+      - target: &engine_has_started vllm.v1.engine.core:EngineCoreProc.process_input_sockets
+        params: [self, ...]
+        wrap: ascend_patches.server.engine:take_orders
+        role: bookkeeping
+      - target: vllm.v1.engine.core:EngineCoreProc._handle_client_request
+        params: [self, request_type, request]
+        wrap: ascend_patches.server.engine:handle_request
+        role: bookkeeping
+
+  - id: rank_reports
+    symptom: A front end cannot see what its ranks have patched.
+    why: The engine gathers their reports for the metrics.
+    uses: [vllm.v1.engine.core:EngineCore.collective_rpc]
+    targets:
+      - target: *engine_has_started
+        params: [self, ...]
+        wrap: ascend_patches.server.engine:offer_reports
+        role: bookkeeping
+
+  - id: metrics
+    symptom: There is nothing to alert on.
+    why: The ranks' reports join vLLM's own /metrics.
+    uses:
+      - vllm.v1.engine.core_client:MPClient.core_engines
+      - vllm.v1.engine.core_client:MPClient.engine_ranks_managed
+      - vllm.v1.engine.core_client:AsyncMPClient._call_utility_async
+    targets:
+      - target: prometheus_fastapi_instrumentator.instrumentation:PrometheusFastApiInstrumentator.expose
+        params: [self, app, ...]
+        wrap: ascend_patches.server.metrics:expose
+        role: bookkeeping

@@ -1,6 +1,7 @@
 """Set-up for every suite. A test for another release is left out, never skipped."""
 
 import os
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
@@ -10,6 +11,12 @@ from packaging.version import Version
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 # A tuning file of the developer's own must not reach the tests.
 os.environ["XDG_CONFIG_HOME"] = str(Path(__file__).parent / "no-such-folder")
+# Nor may a self-check's verdict from an earlier run. The models keep their usual cache.
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
+)
+_CACHE = tempfile.TemporaryDirectory(prefix="ascend-patches-tests-")
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
 # triton-ascend is only installed to compile.
 if not (Path("/dev/nvidiactl").exists() or any(metadata.distributions(name="triton-ascend"))):
     os.environ.setdefault("TRITON_INTERPRET", "1")

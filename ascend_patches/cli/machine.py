@@ -6,14 +6,13 @@ import os
 import platform
 from dataclasses import replace
 
-from ascend_patches import __version__
 from ascend_patches.core import process
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import decide_all, targets_of
 from ascend_patches.core.notices import PatchStatus
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.core.settings import profile_named
-from ascend_patches.device.detect import installed_version
+from ascend_patches.device.detect import installed_version, software_versions
 from ascend_patches.device.profiles import PROFILES
 from ascend_patches.errors import PatchError, suggest, summarise
 
@@ -69,6 +68,7 @@ def states(args: argparse.Namespace) -> tuple[Facts, list[PatchStatus]]:
 def here() -> tuple[Facts, list[PatchStatus]]:
     """Load each pending patch's modules, so that its signatures are really checked."""
     manager = process.manager()
+    manager.advance(decide=True, may_ask_runtime=True)  # this process will choose no device
     pending = {record.id for record in manager.status() if record.state == "pending"}
     if manager.error:
         raise manager.error
@@ -102,11 +102,9 @@ def describe(facts: Facts) -> dict[str, str | None]:
 
 
 def for_bug_report(facts: Facts, device: str) -> dict[str, str | None]:
-    packages = ("vllm", "vllm_ascend", "torch", "torch_npu", "triton", "triton_ascend")
     return {
         **describe(facts),
-        **{package: installed_version(package) or None for package in packages},
-        "ascend_patches": __version__,
+        **software_versions(facts),
         "device": device,
         "python": platform.python_version(),
         "platform": platform.platform(),

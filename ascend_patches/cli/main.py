@@ -14,7 +14,8 @@ from ascend_patches import __version__
 from ascend_patches.core import process
 from ascend_patches.errors import PatchError
 
-_COMMANDS = ("status", "explain", "verify", "bench", "drift")
+_COMMANDS = ("status", "explain", "verify", "bench", "disable", "enable", "drift")
+_SHARED_MODULES = {"disable": "switch", "enable": "switch"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,8 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name in _COMMANDS:
-        module = importlib.import_module(f"ascend_patches.cli.{name}")
-        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
+        module = importlib.import_module(f"ascend_patches.cli.{_SHARED_MODULES.get(name, name)}")
+        summary = module.SUMMARY[name] if name in _SHARED_MODULES else module.SUMMARY
+        command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("--json", action="store_true", help="print JSON instead of a table")
         module.add_arguments(command)
         command.set_defaults(run=module.run)

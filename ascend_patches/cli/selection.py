@@ -34,6 +34,7 @@ class Selection:
 
 def select(ids: list[str]) -> Selection:
     manager = process.manager()
+    manager.advance(decide=True, may_ask_runtime=True)
     patches = {p.id: p for p in (map(machine.patch_named, ids) if ids else manager.patches)}
     wanted = [record for record in manager.status() if record.id in patches]
     if manager.error:

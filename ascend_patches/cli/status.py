@@ -1,18 +1,31 @@
 """`ascend-patches status`."""
 
 import argparse
-from dataclasses import asdict
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.core import live, process
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.notices import PatchStatus
+from ascend_patches.core.registry.records import EFFECTS
+from ascend_patches.device.self_check.store import Store
 from ascend_patches.errors import PatchError
 
-SUMMARY = "Show each patch's state, and why."
+SUMMARY = "Show what each patch does on this machine, and its state."
+_NOBODY = (
+    "No patched worker runs on this host. If a server does, check its VLLM_PLUGINS, and that "
+    "ASCEND_PATCHES_LIVE_DIR (default: /tmp) is the same folder for it as here."
+)
+Row = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--live", action="store_true", help="show this host's running workers")
+    parser.add_argument("--all", action="store_true", help="also say why each patch is skipped")
     machine.add_arguments(parser)
 
 
@@ -20,37 +33,86 @@ def run(args: argparse.Namespace) -> Report:
     if args.live:
         if machine.is_for_another_machine(args):
             raise PatchError("--live shows this host, so it takes no other machine's versions.")
-        return _live()
+        return _live(args.all)
     facts, records = machine.states(args)
-    described = machine.describe(facts)
-    warnings = process.manager().notices.warnings
-    rows = [(r.id, r.state, r.backend, r.reason) for r in records]
-    states = table(("PATCH", "STATE", "BACK END", "REASON"), rows)
-    return Report(
-        {"patches": list(map(asdict, records)), "machine": described, "warnings": warnings},
-        f"{machine.headline(described)}\n\n{states}".lstrip(),
-        ok=all(record.state != "failed" for record in records),
-    )
-
-
-def _live() -> Report:
-    found = live.workers()
-    sections = [
-        f"worker {worker['pid']}, "
-        + ("" if worker["rank"] is None else f"rank {worker['rank']}, ")
-        + f"of server process {worker['parent']}\n"
-        + table(
-            ("PATCH", "STATE", "BACK END", "CALLS", "REASON"),
-            [
-                (p["id"], p["state"], p["backend"], p["calls"], p["reason"])
-                for p in worker["patches"]
-            ],
-        )
-        for worker in found
+    if not machine.is_for_another_machine(args):
+        records = _with_last_verdicts(facts, records)
+    patches = {patch.id: patch for patch in process.manager().patches}
+    rows = [
+        {
+            **asdict(r),
+            "effect": patches[r.id].effect or None,
+            "summary": patches[r.id].summary or None,
+        }
+        for r in records
     ]
-    nobody = (
-        "No patched worker runs on this host. If a server does, check its VLLM_PLUGINS, and that "
-        "ASCEND_PATCHES_LIVE_DIR (default: /tmp) is the same folder for it as here."
+    shown = sorted(_shown(rows, args.all), key=_by_importance)
+    cells = [
+        (r["id"], r["state"], r["backend"], EFFECTS.get(r["effect"]), r["summary"]) for r in shown
+    ]
+    described = machine.describe(facts)
+    sections = (
+        machine.headline(described),
+        table(("PATCH", "STATE", "BACK END", "EFFECT", "WHAT YOU GAIN"), cells) if cells else "",
+        *_notes(rows, args.all),
     )
-    ok = all(patch["state"] != "failed" for worker in found for patch in worker["patches"])
-    return Report({"workers": found}, "\n\n".join(sections) or nobody, ok)
+    return Report(
+        {"patches": rows, "machine": described, "warnings": process.manager().notices.warnings},
+        "\n\n".join(filter(None, sections)),
+        ok=all(
+            r["state"] != "failed" and not (r["verdict"] or "").startswith("failed") for r in rows
+        ),
+    )
+
+
+def _with_last_verdicts(facts: Facts, records: list[PatchStatus]) -> list[PatchStatus]:
+    verdicts = Store(facts, os.environ).last_verdicts() if facts.profile else {}
+    return [replace(r, verdict=verdicts.get(r.id)) if r.state == "applied" else r for r in records]
+
+
+def _live(show_all: bool) -> Report:
+    workers, sections = live.workers(), []
+    for worker in workers:
+        rank = "" if worker["rank"] is None else f"rank {worker['rank']}, "
+        shown = _shown(worker["patches"], show_all)
+        cells = [(p["id"], p["state"], p["backend"], p["calls"], p.get("errors")) for p in shown]
+        sections += [
+            f"worker {worker['pid']}, {rank}of server process {worker['parent']}\n"
+            + table(("PATCH", "STATE", "BACK END", "CALLS", "ERRORS"), cells),
+            *_notes(worker["patches"], show_all),
+        ]
+    patches = [patch for worker in workers for patch in worker["patches"]]
+    ok = bool(workers) and not any(p["state"] == "failed" or p.get("fallback") for p in patches)
+    return Report({"workers": workers}, "\n\n".join(filter(None, sections)) or _NOBODY, ok)
+
+
+def _shown(rows: Sequence[Row], show_all: bool) -> list[Row]:
+    return [row for row in rows if show_all or row["state"] != "skipped" or row.get("verdict")]
+
+
+def _by_importance(row: Row) -> tuple[bool, int]:
+    return row["state"] not in ("applied", "pending"), [*EFFECTS, None].index(row["effect"])
+
+
+def _notes(rows: Sequence[Row], show_all: bool) -> list[str]:
+    """What the table leaves out: reasons, the self-check's verdicts, and the skipped patches."""
+    shown = _shown(rows, show_all)
+    reasons: dict[str, list[str]] = {}
+    for row in shown:
+        if row.get("fallback") or not (
+            row["state"] == "applied" or row["reason"].startswith("will apply")
+        ):
+            reasons.setdefault(row["reason"], []).append(row["id"])
+    verdicts = [f"  {row['id']}: {row['verdict']}" for row in rows if row.get("verdict")]
+    skipped = [row for row in rows if row not in shown]
+    why = {row["reason"] for row in skipped}
+    folded = f"{len(skipped)} skipped, " + (
+        f"because {why.pop()}."
+        if len(why) == 1 and not shown
+        else f"as not for this machine (--all says why): {', '.join(row['id'] for row in skipped)}."
+    )
+    return [
+        "\n".join(f"{', '.join(ids)}: {reason}" for reason, ids in reasons.items()),
+        "\n".join(["Self-check at the last start:", *verdicts]) if verdicts else "",
+        folded if skipped else "",
+    ]

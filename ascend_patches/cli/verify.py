@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
-from ascend_patches.cli.selection import select
+from ascend_patches.cli.selection import Selection, select
 from ascend_patches.core import process, runtime
 from ascend_patches.errors import summarise
 
@@ -33,17 +33,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     selection = select(args.ids)
-    cases = [
-        (name, case)
+    results = _self_check(selection)
+    # A kernel that has hung, or written where it must not, is not launched again.
+    checks = {
+        name: check
         for name, check in selection.checks.items()
-        for case in check.cases(selection.device)
+        if all(r.result == "pass" for r in results if r.patch == name)
+    }
+    cases = [
+        (name, case) for name, check in checks.items() for case in check.cases(selection.device)
     ]
-    results = []
     with tqdm(cases, unit="case", leave=False) as progress:
         for name, case in progress:
             progress.set_description(name)
             results.append(_run_case(name, case))
-    for name in selection.checks:
+    for name in checks:
         if not runtime.calls[name]:
             results.append(Result(name, None, "error", None, "no case reached the patch"))
     for record in selection.left_out:
@@ -66,6 +70,38 @@ def run(args: argparse.Namespace) -> Report:
     )
 
 
+def _self_check(selection: Selection) -> list[Result]:
+    """The check of every start, which also puts a kernel that fails it out of service."""
+    import torch
+
+    from ascend_patches.device.self_check.probe import Model
+    from ascend_patches.device.self_check.run import afresh
+    from ascend_patches.harness.scenarios import VOCAB
+
+    # Triton's interpreter would take minutes over a whole vocabulary.
+    sizes = (
+        (1001, torch.float32, 256)
+        if selection.device.type == "cpu"
+        else (VOCAB, torch.float16, 8192)
+    )
+    patches = {name: machine.patch_named(name) for name in selection.checks}
+    results = []
+    for name, verdict in afresh(
+        process.manager(), patches.values(), Model(selection.device, *sizes)
+    ).items():
+        if verdict.failure and (operation := patches[name].operation):
+            runtime.demoted[operation] = verdict.failure
+        outcome = (
+            "mismatch"
+            if "wrong results" in verdict.failure
+            else "error"
+            if verdict.failure
+            else "pass"
+        )
+        results.append(Result(name, "self-check", outcome, None, verdict.text))
+    return results
+
+
 def _run_case(name: str, case: "Case") -> Result:
     operation = machine.patch_named(name).operation
     outcome, detail = "pass", ""
@@ -76,6 +112,6 @@ def _run_case(name: str, case: "Case") -> Result:
     except Exception as error:
         outcome, detail = "error", summarise(error)
     if outcome == "pass" and operation in runtime.demoted:
-        detail = f"right, but not in Triton: {runtime.demoted[operation]}"
+        outcome, detail = "error", f"right, but not in Triton: {runtime.demoted[operation]}"
     backend = runtime.backend_of(operation) if operation else "torch"
     return Result(name, case.name, outcome, backend, detail)

@@ -4,6 +4,7 @@ import functools
 import inspect
 import pkgutil
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -50,7 +51,13 @@ class Binding:
     `undo` import nothing, so they are safe under a lock.
     """
 
-    def __init__(self, patch_id: str, target: Target, rank: int = 0) -> None:
+    def __init__(
+        self,
+        patch_id: str,
+        target: Target,
+        rank: int = 0,
+        adapt: Callable[[Function], Function] = lambda code: code,
+    ) -> None:
         self.target = target
         self._owner, self._name = _locate(target.symbol)
         self._before = self._after = self._current()
@@ -58,23 +65,32 @@ class Binding:
             # A function in its place would break isinstance and every subclass.
             raise PatchError(f"{target.symbol} is a class. Make one of its methods the target")
         signature = None if target.params is None else check_target(target, self._function())
-        self._layer = Layer(patch_id, target, _load(target.code), rank)
+        code = _load(target.code)
         if target.action == "value":
-            self._after = self._layer.code(self._before)
+            self._after = code(self._before)
         elif signature:
-            check_code(target, self._layer.code, signature)
+            check_code(target, code, signature)
+        self._layer = Layer(patch_id, target, adapt(code), rank)
         self._site: _Site | None = None
         self._names = {self._name}
+        self._is_bound = False
 
     def bind(self) -> None:
+        if self._is_bound:
+            return
         if self.target.action != "value":
-            site = _sites.get(id(self._current())) or _Site(self._current())
+            # A site that we left may still be called, from beneath someone else's wrapper.
+            site = _sites.get(id(self._current())) or self._site or _Site(self._current())
             site.set_layers([*site.layers, self._layer])
             self._site = _sites[id(site.wrapper)] = site
             self._before, self._after = site.found, site.wrapper
         self._names |= self._swap(self._before, self._after)
+        self._is_bound = True
 
     def undo(self) -> None:
+        if not self._is_bound:
+            return
+        self._is_bound = False
         if self._site:
             self._site.set_layers([x for x in self._site.layers if x is not self._layer])
             if self._site.layers:
@@ -85,7 +101,7 @@ class Binding:
 
     def is_displaced(self) -> bool:
         """Tell whether someone has put another function there, rather than wrapped ours."""
-        if self._site is None or self._current() is self._after:
+        if not (self._site and self._is_bound) or self._current() is self._after:
             return False
         ours = getattr(self._after, "__func__", self._after)
         current = getattr(self._current(), "__func__", self._current())

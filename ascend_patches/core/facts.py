@@ -20,6 +20,8 @@ class Facts:
     vllm_ascend: Version | None = None
     cann: Version | None = None
     chip: str = ""
+    # Until the runtime may be asked, `chip` is only the family that vllm-ascend was built for.
+    chip_is_named: bool = True
     # The chip is real, so an unknown CANN version cannot be assumed to be new enough.
     detected: bool = False
     # What the user should hear of once, with its cure.

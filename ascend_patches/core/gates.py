@@ -1,7 +1,7 @@
 """Decides whether a patch applies, and to which targets."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -47,6 +47,8 @@ def decide(patch: Patch, facts: Facts, settings: Settings) -> Decision:
         return Decision("disabled", "ASCEND_PATCHES turns every patch off")
     if patch.id in settings.switched_off:
         return Decision("disabled", f"{patch.toggle} turns it off")
+    if patch.id in settings.not_allowed:
+        return Decision("disabled", "ASCEND_PATCHES_ONLY does not list it")
     if reason := _machine_objection(patch, facts):
         return Decision("skipped", reason)
     forced = patch.id in settings.forced
@@ -66,6 +68,15 @@ def decide(patch: Patch, facts: Facts, settings: Settings) -> Decision:
         targets,
         overridden=skips[0].reason if skips else "",
     )
+
+
+def decide_service(
+    service: Patch, facts: Facts, settings: Settings, active: Sequence[Patch]
+) -> Decision:
+    """A service runs whenever some patch does, even one that is forced on an untested release."""
+    if not active:
+        return Decision("skipped", "no patch applies")
+    return decide(service, facts, replace(settings, forced=frozenset([service.id])))
 
 
 def targets_of(patch: Patch, facts: Facts) -> tuple[Target, ...]:
@@ -129,8 +140,8 @@ def _version_objection(patch: Patch, facts: Facts) -> Decision | None:
             cure = (
                 "For a source build, set VLLM_VERSION to the release that it follows"
                 if untagged
-                else "Upgrade ascend_patches, or run `ascend-patches drift` on that release and "
-                f"then set {patch.toggle}=force"
+                else "Upgrade ascend_patches, or run `ascend-patches drift` on this vLLM and "
+                f"vllm-ascend together, and set {patch.toggle}=force only if it lists that as safe"
             )
             span = describe_range(tested)
             reason = f"{name} {version} is outside the tested range {span}. {cure}"

@@ -39,11 +39,13 @@ def stacked(layers: Sequence[Layer], original: Function) -> Function:
 def _layered(sharers: Sequence[Layer], inner: Function) -> Function:
     code = sharers[0].code
     counted = [layer.patch_id for layer in sharers if layer.target.role == "step"]
+    # A service's hook runs before any patch has served, and in processes that sample nothing.
+    announces = not sharers[0].target.code.module.startswith("ascend_patches.server.")
 
     def layer(*args: Any, **kwargs: Any) -> Any:
         for patch_id in counted:
             runtime.calls[patch_id] += 1
-        if runtime.on_first_use is not None:
+        if announces and runtime.on_first_use is not None:
             runtime.note_use()
         try:
             return code(inner, *args, **kwargs)

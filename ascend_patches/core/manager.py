@@ -8,15 +8,16 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from types import ModuleType
 
 import wrapt
 
-from ascend_patches.core import runtime, settings
+from ascend_patches.core import audit, runtime, settings
 from ascend_patches.core.binding import Binding
 from ascend_patches.core.facts import Facts
-from ascend_patches.core.gates import decide_all
+from ascend_patches.core.gates import decide_all, decide_service
 from ascend_patches.core.notices import Notices, PatchStatus, failures
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch, Target
@@ -29,7 +30,7 @@ from ascend_patches.errors import LimitError, PatchError, summarise
 _advancing = ContextVar("advancing", default=False)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Progress:
     patch: Patch
     state: str
@@ -37,6 +38,12 @@ class _Progress:
     unbound: list[Target] = field(default_factory=list)
     bindings: list[Binding] = field(default_factory=list)
     claimed: bool = False
+    # Out of the step, with its bookkeeping still bound, so that it can come back at any step.
+    suspended: tuple[str, str] | None = None
+
+    @property
+    def in_step(self) -> list[Binding]:
+        return [binding for binding in self.bindings if binding.target.role != "bookkeeping"]
 
     @property
     def is_active(self) -> bool:
@@ -45,7 +52,7 @@ class _Progress:
     def end(self, state: str, reason: str) -> None:
         while self.bindings:
             self.bindings.pop().undo()
-        self.state, self.reason, self.unbound = state, reason, []
+        self.state, self.reason, self.unbound, self.suspended = state, reason, [], None
 
 
 class Manager:
@@ -61,19 +68,26 @@ class Manager:
         self.error: PatchError | None = None
         # A server starts without such a file, but a command calls it bad input.
         self.file_over_limit = False
-        self.patches = loader.load()
+        self.is_tuned = False
+        self.patches, self.services = loader.load(), loader.services()
         enabled = True
         try:
             enabled = settings.is_enabled(environ)
             if sites := settings.site_registries(environ):
                 self.patches = loader.load(sites)
-            self.settings = settings.parse(environ, self.patches)
+            self.settings = settings.parse(environ, self.patches, self.services)
         except PatchError as error:
             # The master switch must work whatever else is wrong.
             self.settings = settings.Settings(enabled=enabled)
             self.error = error if enabled else None
         self.notices = Notices(self.settings.strict)
-        self._progress = [_Progress(p, "pending", "vLLM is not loaded") for p in self.patches]
+        self._entries = {
+            entry.id: _Progress(entry, "pending", "vLLM is not loaded") for entry in self.patches
+        }
+        self._progress = [
+            *self._entries.values(),
+            *(_Progress(s, "pending", "") for s in self.services),
+        ]
 
     def arm(self) -> None:
         if self.error:
@@ -81,7 +95,7 @@ class Manager:
             return
         if self.settings.enabled:
             self.notices.of_settings(self.settings)
-            targets = [target for patch in self.patches for target in patch.targets]
+            targets = [target for progress in self._progress for target in progress.patch.targets]
             for name in {"vllm", *(s.module for t in targets for s in (t.symbol, t.code))}:
                 # wrapt calls back at once for a module that is still being imported.
                 if name not in sys.modules:
@@ -91,39 +105,71 @@ class Manager:
 
     def start(self) -> None:
         """Apply what can be applied, and raise what must stop a server from starting."""
-        records = self.status()
+        self.advance(decide=True)
         if self.error:
             raise PatchError(f"ascend_patches: {self.error}")
-        for message in failures(records):
+        for message in failures(self.snapshot()):
             self.notices.complain(message)
         self.notices.raise_if_strict()
         if not self.is_active():
             runtime.note_use()
 
     def is_active(self) -> bool:
-        return any(progress.is_active for progress in self._progress)
+        return any(progress.is_active for progress in self._entries.values())
 
     def status(self) -> list[PatchStatus]:
         self.advance(decide=True)
+        self.advance(decide=True, may_ask_runtime=True)  # if nothing else could name the chip
         return self.snapshot()
 
     def snapshot(self) -> list[PatchStatus]:
         """Report without changing anything, so that any thread may call it."""
-        return [self._status_of(progress) for progress in self._progress]
+        return [self._status_of(progress) for progress in self._entries.values()]
 
     def revert(self) -> None:
         with self._lock:
-            self._decided = True
+            self._decided, self._armed = True, False
             for progress in reversed(self._progress):
                 if progress.is_active:
                     progress.end("disabled", "reverted by ascend_patches.revert()")
 
-    def advance(self, decide: bool = False) -> None:
+    def suspend(self, patch_id: str, state: str, reason: str) -> None:
+        """Let the release's own code serve. `status` then shows this state and reason."""
+        with self._lock:
+            progress = self._entries[patch_id]
+            progress.suspended = (state, reason)
+            for binding in reversed(progress.in_step):
+                binding.undo()
+
+    def resume(self, patch_id: str) -> None:
+        with self._lock:
+            progress = self._entries[patch_id]
+            progress.suspended = None
+            for binding in progress.in_step:
+                binding.bind()
+
+    def read_the_chip(self) -> None:
+        """Ask the runtime for the chip's name, once that is safe, and load its tuning file."""
+        from ascend_patches.device.detect import chip_name
+
+        if self.facts and self.facts.profile:
+            if not self.facts.chip_is_named:
+                chip = chip_name() or self.facts.chip
+                self.facts = replace(self.facts, chip=chip, chip_is_named=True)
+            try:
+                runtime.profile = tuning.tuned(self.facts, self._environ)
+                self.is_tuned = runtime.profile is not self.facts.profile
+            except PatchError as error:
+                # Tuning affects only speed, so the defaults can serve.
+                self.notices.complain(str(error))
+                self.file_over_limit = isinstance(error, LimitError)
+
+    def advance(self, decide: bool = False, may_ask_runtime: bool = False) -> None:
         """Bind every target whose module has finished loading."""
         token = _advancing.set(True)
         try:
             if decide or self._is_loaded("vllm"):
-                self._decide()
+                self._decide(may_ask_runtime)
             for progress in self._progress:
                 while ready := self._claim(progress):
                     self._bind(progress, ready)
@@ -143,29 +189,44 @@ class Manager:
         spec = getattr(sys.modules.get(name), "__spec__", None)
         return getattr(spec, "_initializing", False) and name not in self._loaded
 
-    def _decide(self) -> None:
+    def _decide(self, may_ask_runtime: bool) -> None:
         with self._lock:
             if self._decided:
                 return
             self._decided = True
         # Reading package metadata is slow, and `import ascend_patches` should not be.
-        from ascend_patches.device.detect import detect, is_importable
+        from ascend_patches.device.detect import after_set_device, detect, is_importable
 
         try:
             facts = Facts(vllm=None, profile=None)
             if self.settings.enabled:
-                facts = detect(self._environ, self.settings.device)
+                found = detect(self._environ, self.settings.device, may_ask_runtime)
+                if found is None:
+                    self._decided = False
+                    after_set_device(self.status)
+                    return
+                facts = found
             self.facts = facts
             decisions = decide_all(self.patches, facts, self.settings)
         except PatchError as error:
             self._reject(error)
             return
-        self._configure_operations(facts)
+        if facts.profile:
+            runtime.configure(facts.profile, strict_mode=self.settings.strict)
+            runtime.audit_share = self.settings.audit_share
+            if facts.chip_is_named:
+                self.read_the_chip()
         self.notices.of_machine(facts)
         self.notices.of_decisions(self.patches, decisions)
         runtime.on_first_use = lambda: self.notices.announce(self.snapshot(), facts)
+        active = [patch for patch in self.patches if decisions[patch.id].state == "pending"]
         for progress in self._progress:
-            decision = decisions[progress.patch.id]
+            is_service = progress.patch in self.services
+            decision = (
+                decide_service(progress.patch, facts, self.settings, active)
+                if is_service
+                else decisions[progress.patch.id]
+            )
             # A patch would otherwise wait for ever, in silence, for a module that has moved.
             required = (target.symbol for target in decision.targets if not target.optional)
             lost = next((symbol for symbol in required if not is_importable(symbol.module)), None)
@@ -176,20 +237,13 @@ class Manager:
                 if lost is None:
                     progress.state, progress.reason = decision.state, decision.reason
                     progress.unbound = list(decision.targets)
-                elif installed:
+                # A site may patch a vLLM that none of our own entries is for.
+                elif installed and (
+                    not is_service or any(p.source == loader.BUILT_IN for p in active)
+                ):
                     self._fail(progress, f"{lost.module} does not exist in this build. {SEE_DRIFT}")
                 else:
                     progress.end("skipped", f"{lost.package} is not installed")
-
-    def _configure_operations(self, facts: Facts) -> None:
-        if profile := facts.profile:
-            try:
-                profile = tuning.tuned(facts, self._environ)
-            except PatchError as error:
-                # Tuning affects only speed, so the defaults can serve.
-                self.notices.complain(str(error))
-                self.file_over_limit = isinstance(error, LimitError)
-            runtime.configure(profile, strict_mode=self.settings.strict)
 
     def _claim(self, progress: _Progress) -> list[Target]:
         """Take the targets that can be bound now. The hook of a loading module comes back here."""
@@ -207,12 +261,21 @@ class Manager:
 
     def _bind(self, progress: _Progress, ready: list[Target]) -> None:
         try:
-            rank = self.patches.index(progress.patch)
-            bindings = [Binding(progress.patch.id, target, rank) for target in ready]
+            rank = self._progress.index(progress)
+            bindings = [
+                Binding(
+                    progress.patch.id,
+                    target,
+                    rank,
+                    partial(audit.audited, progress.patch, target.code),
+                )
+                for target in ready
+            ]
             with self._lock:
                 if progress.is_active:
                     for binding in bindings:
-                        binding.bind()
+                        if binding.target.role == "bookkeeping" or not progress.suspended:
+                            binding.bind()
                         progress.bindings.append(binding)
                     paths = dict.fromkeys(bound.target.symbol.path for bound in progress.bindings)
                     progress.state, progress.reason = "applied", f"rebound {', '.join(paths)}"
@@ -239,11 +302,25 @@ class Manager:
                     f"another plugin replaced {binding.target.symbol} after it was patched. "
                     f"Remove that plugin, or set {patch.toggle}=0"
                 )
-        if state == "applied":
+        fallback = runtime.fallbacks.get(patch.id)
+        if progress.suspended:
+            state, reason = progress.suspended
+        elif state == "applied":
             backend = runtime.backend_of(patch.operation) if patch.operation else "torch"
-            if patch.operation in runtime.demoted:
-                reason = f"moved to the torch back end: {runtime.demoted[patch.operation]}"
-        return PatchStatus(patch.id, state, reason, runtime.calls[patch.id], backend)
+            fallback = fallback or runtime.demoted.get(patch.operation or "") or None
+            if fallback:
+                reason = f"moved to the {backend} back end: {fallback}"
+        counts = (runtime.errors, runtime.audited, runtime.mismatched)
+        return PatchStatus(
+            patch.id,
+            state,
+            reason,
+            runtime.calls[patch.id],
+            backend,
+            fallback,
+            runtime.verdicts.get(patch.id),
+            *(count[patch.id] for count in counts),
+        )
 
     def _reject(self, error: PatchError) -> None:
         self.error, self._decided = error, True

@@ -22,6 +22,12 @@ class PatchStatus:
     reason: str
     calls: int = 0
     backend: str | None = None
+    # Why it does not run as it should: a kernel out of service, or a failed self-check.
+    fallback: str | None = None
+    verdict: str | None = None  # of the self-check
+    errors: int = 0
+    audited: int = 0
+    mismatches: int = 0
 
 
 class Notices:

@@ -18,7 +18,9 @@ def manager() -> Manager:
     simulated = created.settings.device and created.settings.enabled and not has_accelerator()
     if simulated and "triton" not in sys.modules:
         os.environ.setdefault("TRITON_INTERPRET", "1")
-    workers.share_settings(os.environ, settings.names_set(os.environ, created.patches))
+    workers.share_settings(
+        os.environ, settings.names_set(os.environ, (*created.patches, *created.services))
+    )
     if created.settings.enabled and (exclusion := workers.plugin_exclusion(os.environ)):
         created.notices.warn(exclusion)
     created.arm()
@@ -31,7 +33,7 @@ def register() -> None:
     if manager().is_active():
         from ascend_patches.core import live
 
-        live.publish(manager().snapshot)
+        live.publish(manager())
 
 
 def has_accelerator() -> bool:

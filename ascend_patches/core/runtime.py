@@ -13,19 +13,30 @@ profile: Profile = PROFILES["cpu"]
 strict = False
 calls: Counter[str] = Counter()
 errors: Counter[str] = Counter()
-# Why an operation left Triton for torch, by the operation's name.
+# Why an operation's kernel is out of service, by the operation's name.
 demoted: dict[str, str] = {}
+# The operations to which the self-check gave the torch back end.
+passed_over: set[str] = set()
+# By patch: what the self-check found, and why it fell back, if it did.
+verdicts: dict[str, str] = {}
+fallbacks: dict[str, str] = {}
+audit_share = 0.0
+audited: Counter[str] = Counter()
+mismatched: Counter[str] = Counter()
 on_first_use: Callable[[], None] | None = None
 
 
 def configure(new_profile: Profile, *, strict_mode: bool = False) -> None:
     global profile, strict
     profile, strict = new_profile, strict_mode
-    demoted.clear()
+    for findings in (demoted, passed_over, verdicts, fallbacks):
+        findings.clear()
 
 
 def backend_of(operation: str) -> str:
-    usable = "triton" in profile.capabilities and operation not in demoted
+    usable = "triton" in profile.capabilities and not (
+        operation in demoted or operation in passed_over
+    )
     return "triton" if usable else "torch"
 
 

@@ -1,9 +1,10 @@
 """The environment variables, parsed."""
 
 import difflib
+import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _OF_A_SERVICE = re.compile(r".*_(SERVICE_(HOST|PORT.*)|PORT(_\d+_(TCP|UDP|SCTP).
 _GENERAL = (
     "ASCEND_PATCHES",
     "ASCEND_PATCHES_STRICT",
+    "ASCEND_PATCHES_ONLY",
+    "ASCEND_PATCHES_AUDIT",
     "ASCEND_PATCHES_DEVICE",
     "ASCEND_PATCHES_REGISTRY",
     "ASCEND_PATCHES_TUNING",
@@ -33,6 +36,8 @@ class Settings:
     device: Profile | None = None
     switched_off: frozenset[str] = field(default_factory=frozenset)
     forced: frozenset[str] = field(default_factory=frozenset)
+    not_allowed: frozenset[str] = field(default_factory=frozenset)
+    audit_share: float = 0.0
     unknown: tuple[str, ...] = ()
 
 
@@ -46,8 +51,10 @@ def site_registries(environ: Mapping[str, str]) -> list[Path]:
     return list(dict.fromkeys(Path(os.path.expanduser(name)) for name in names if name))
 
 
-def parse(environ: Mapping[str, str], patches: Iterable[Patch]) -> Settings:
-    ids = {patch.toggle: patch.id for patch in patches}
+def parse(
+    environ: Mapping[str, str], patches: Collection[Patch], services: Iterable[Patch] = ()
+) -> Settings:
+    ids = {patch.toggle: patch.id for patch in (*patches, *services)}
     known = [*ids, *_GENERAL]
     unknown = [
         name
@@ -67,8 +74,33 @@ def parse(environ: Mapping[str, str], patches: Iterable[Patch]) -> Settings:
         device=profile_named(device, "ASCEND_PATCHES_DEVICE") if device else None,
         switched_off=frozenset(ids[name] for name in off),
         forced=frozenset(ids[name] for name in forced),
+        not_allowed=_not_allowed(environ, [patch.id for patch in patches]),
+        audit_share=_share(environ, "ASCEND_PATCHES_AUDIT"),
         unknown=tuple(unknown),
     )
+
+
+def _not_allowed(environ: Mapping[str, str], ids: list[str]) -> frozenset[str]:
+    listed = _value(environ, "ASCEND_PATCHES_ONLY")
+    allowed = listed.replace(",", " ").split()
+    for name in allowed:
+        if name not in ids:
+            raise PatchError(
+                f"ASCEND_PATCHES_ONLY lists {name!r}, which is no patch. {suggest(name, ids)}"
+            )
+    return frozenset(ids).difference(allowed) if listed else frozenset()
+
+
+def _share(environ: Mapping[str, str], name: str) -> float:
+    try:
+        share = float(_value(environ, name) or 0)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise PatchError(
+            f"{name}={environ[name]} is no share from 0 to 1. For one step in 1,000, use 0.001."
+        )
+    return share
 
 
 def names_set(environ: Mapping[str, str], patches: Iterable[Patch]) -> list[str]:

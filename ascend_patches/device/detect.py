@@ -1,14 +1,19 @@
-"""Finds the facts about this machine without initialising its device, since vLLM may fork."""
+"""Finds the facts about this machine.
 
+Even `is_available()` can start the NPU runtime, which then ignores a later
+ASCEND_RT_VISIBLE_DEVICES. So a server asks it nothing until its worker has chosen a device.
+"""
+
+import functools
 import importlib
 import importlib.machinery
 import importlib.metadata
 import importlib.util
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from types import ModuleType
+from typing import Any
 
 from packaging.version import Version
 
@@ -18,12 +23,24 @@ from ascend_patches.device.profiles import UNKNOWN_ASCEND, Profile, profile_of_c
 from ascend_patches.errors import PatchError, summarise
 
 
-def detect(environ: Mapping[str, str], chosen: Profile | None) -> Facts:
+def detect(
+    environ: Mapping[str, str], chosen: Profile | None, may_ask_runtime: bool
+) -> Facts | None:
+    """Return None if only the runtime could name the chip, and it may not be asked yet."""
     problems = []
-    chip, cann = "", None
+    chip, cann, chip_is_named = "", None, True
     try:
         if is_importable("torch_npu"):
-            chip, cann = _ask_torch_npu(importlib.import_module("torch_npu"))
+            npu = importlib.import_module("torch_npu").npu
+            if may_ask_runtime or npu.is_initialized():
+                chip = (
+                    (chip_name() or _family() or UNKNOWN_ASCEND.name) if npu.is_available() else ""
+                )
+            else:
+                chip, chip_is_named = _family(), False
+                if not (chip or chosen):
+                    return None
+            cann = _cann_version(npu) if chip else None
         elif chosen is None and is_importable("vllm_ascend"):
             problems.append(
                 "vllm-ascend is installed but torch_npu is not, so nothing is patched. "
@@ -66,6 +83,7 @@ def detect(environ: Mapping[str, str], chosen: Profile | None) -> Facts:
         profile=profile,
         cann=cann,
         chip=chip,
+        chip_is_named=chip_is_named,
         detected=bool(chip) and chosen is None,
         problems=tuple(problems),
         why_no_vllm=why_no_vllm,
@@ -81,6 +99,24 @@ def installed_version(package: str) -> str:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return ""
+
+
+@functools.cache
+def software_versions(facts: Facts) -> dict[str, str | None]:
+    packages = (
+        "ascend_patches",
+        "vllm",
+        "vllm_ascend",
+        "torch",
+        "torch_npu",
+        "triton",
+        "triton_ascend",
+    )
+    return {
+        **{package: installed_version(package) or None for package in packages},
+        "chip": facts.chip or None,
+        "cann": str(facts.cann) if facts.cann else None,
+    }
 
 
 def is_importable(module: str) -> bool:
@@ -101,19 +137,38 @@ def _spec_of(module: str) -> importlib.machinery.ModuleSpec | None:
     return importlib.machinery.PathFinder.find_spec(name, list(folders or ()))
 
 
-def _ask_torch_npu(torch_npu: ModuleType) -> tuple[str, Version | None]:
-    if not torch_npu.npu.is_available():
-        return "", None
-    # With no index this call would initialise the device, as get_soc_version always does.
-    chip = torch_npu.npu.get_device_name(0).strip() or _chip_of_vllm_ascend_build()
-    get_cann_version = getattr(torch_npu.npu.utils, "get_cann_version", lambda: "")
+def chip_name() -> str:
+    """The driver's name, such as Ascend910B3. This asks the runtime."""
+    npu = importlib.import_module("torch_npu").npu
+    # With no index this call would choose a device, as get_soc_version always does.
+    return str(npu.get_device_name(npu.current_device() if npu.is_initialized() else 0)).strip()
+
+
+@functools.cache
+def after_set_device(callback: Callable[[], object]) -> None:
+    npu = importlib.import_module("torch_npu").npu
+    set_device = npu.set_device
+
+    @functools.wraps(set_device)
+    def set_device_and_call(*args: Any, **kwargs: Any) -> None:
+        npu.set_device = set_device
+        set_device(*args, **kwargs)
+        callback()
+
+    npu.set_device = set_device_and_call
+
+
+def _cann_version(npu: Any) -> Version | None:
+    """This reads CANN's installation, and does not reach a device."""
+    get_cann_version = getattr(npu.utils, "get_cann_version", lambda: "")
     # CANN writes 8.3.RC1 and 8.5.0.alpha001; an old one answers with nothing.
     release = re.match(r"\d+(\.\d+)+", get_cann_version() or "")
-    return chip, Version(release[0]) if release else None
+    return Version(release[0]) if release else None
 
 
-def _chip_of_vllm_ascend_build() -> str:
+def _family() -> str:
+    """The kind of chip that vllm-ascend was built for. Its worker refuses any other."""
     if not is_importable("vllm_ascend._build_info"):
-        return UNKNOWN_ASCEND.name
+        return ""
     build = importlib.import_module("vllm_ascend._build_info")
-    return str(getattr(build, "__device_type__", UNKNOWN_ASCEND.name))
+    return str(getattr(build, "__device_type__", None) or getattr(build, "__soc_version__", ""))

@@ -13,9 +13,12 @@ def synchronize(device: torch.device) -> None:
 
 
 def median_microseconds(
-    step: Callable[[], object], device: torch.device, between: Callable[[], object] = lambda: None
+    step: Callable[[], object],
+    device: torch.device,
+    between: Callable[[], object] = lambda: None,
+    repeats: int = 50,
 ) -> float:
-    warm_ups, repeats = (1, 3) if device.type == "cpu" else (5, 50)
+    warm_ups, repeats = (1, 3) if device.type == "cpu" else (3, repeats)
     times = []
     for _ in range(warm_ups + repeats):
         between()

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import torch
@@ -49,10 +50,14 @@ def float_dtypes() -> list[torch.dtype]:
 
 
 def check_of(patch: Patch) -> Check | None:
-    """A built-in patch's check is in its feature's folder. A site's patch may name one."""
+    """A built-in patch's check is in its feature's folder. A site's patch may name a function
+    of the device, which raises AssertionError on a mismatch.
+    """
     if patch.check:
-        return cast(Check, pkgutil.resolve_name(str(patch.check)))
+        named = pkgutil.resolve_name(str(patch.check))
+        if isinstance(named, Check):
+            return named
+        return Check(lambda device: [Case(str(patch.check), partial(named, device))])
     if patch.source != loader.BUILT_IN:
         return None
-    feature = patch.targets[0].code.module.rpartition(".")[0]
-    return cast(Check, pkgutil.resolve_name(f"{feature}.check:CHECKS")[patch.id])
+    return cast(Check, pkgutil.resolve_name(f"{patch.feature}.check:CHECKS")[patch.id])

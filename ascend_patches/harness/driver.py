@@ -29,9 +29,10 @@ class Driver(ABC):
         vocab: int,
         device: torch.device = CPU,
         find: Find = pkgutil.resolve_name,
+        max_length: int | None = None,
     ) -> None:
         self.requests, self.vocab, self.device, self.find = requests, vocab, device, find
-        self.max_length = max(len(r.prompt) + len(r.output) for r in requests) + ROOM
+        self.max_length = max_length or max(len(r.prompt) + len(r.output) for r in requests) + ROOM
         self.build()
 
     @abstractmethod

@@ -51,6 +51,18 @@ _SITE_CODE = """
     def times_ten(original, *args, **kwargs):
         return original(*args, **kwargs) * 10
 
+    def forgetful(x):
+        return x
+
+    def too_greedy(original, x, y):
+        return x
+
+    def by_name(original, *, x):
+        return x
+
+    def divide_by_zero(original, x):
+        return x / 0
+
     def negate(value):
         return not value
 
@@ -101,19 +113,25 @@ class World:
 
     def plug_in_npu(self, chip="Ascend910B3", cann="8.5.0", count=1):
         """Stand in for torch_npu 2.10, where most questions initialise the device."""
-        npu = types.SimpleNamespace(initialised=False)
+        npu = types.SimpleNamespace(initialised=False, asked=False)
 
         def initialise(*args):
-            npu.initialised = True
+            npu.initialised = npu.asked = True
             return 0
 
+        def device_count():
+            npu.asked = True
+            return count
+
         def get_device_name(device_name=None):
+            npu.asked = True
             index = npu.current_device() if device_name is None else device_name
             assert 0 <= index < count, "Invalid device id"
             return chip
 
         npu.current_device = npu.get_soc_version = npu.get_device_properties = initialise
-        npu.is_available, npu.device_count = lambda: count > 0, lambda: count
+        npu.set_device, npu.is_initialized = initialise, lambda: npu.initialised
+        npu.is_available, npu.device_count = lambda: device_count() > 0, device_count
         npu.get_device_name = get_device_name
         npu.utils = types.SimpleNamespace(get_cann_version=lambda module="CANN": cann)
         sys.modules["torch_npu"] = types.ModuleType("torch_npu")
@@ -131,10 +149,15 @@ class World:
     def child_env(self):
         return {**os.environ, "PYTHONPATH": f"{self.folder}{os.pathsep}{BUILT_IN.parents[1]}"}
 
-    def start(self):
-        """Load the plugin as vLLM does."""
+    def load_plugin(self):
         importlib.import_module("vllm")
         importlib.import_module("ascend_patches.core.process").manager().start()
+
+    def start(self):
+        """Load the plugin as vLLM does, and then choose a device as its worker does."""
+        self.load_plugin()
+        if hasattr(sys.modules.get("torch_npu"), "npu"):
+            sys.modules["torch_npu"].npu.set_device(0)
 
     def scores(self):
         importlib.import_module("ascend_patches")

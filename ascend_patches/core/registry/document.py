@@ -22,6 +22,8 @@ def compose(path: Path) -> yaml.Node:
             "and make sure that the file is on every node."
         ) from None
     except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # libyaml reads ahead, and meets its own limit first
+            raise files.too_deep(path) from None
         problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         raise PatchError(
             f"{path} is not valid YAML: {problem}. Save it as UTF-8, use plain spaces (no tabs "

@@ -1,8 +1,11 @@
 """Turns registry files into `Patch` records."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+import yaml
 
 from ascend_patches.core.registry.document import compose
 from ascend_patches.core.registry.fields import Fields
@@ -26,6 +29,7 @@ _PATCH_KEYS = (
         "upstream",
         "remove_when",
         "notes",
+        "restart",
         "cann",
     ),
     *("skip", "targets", "watches", "uses", "operation", "check", *_CONDITION_KEYS),
@@ -48,13 +52,28 @@ def read(path: Path) -> list[Patch]:
     return [patch for _, patch in _entries(path)]
 
 
-def _entries(path: Path) -> list[tuple[Fields, Patch]]:
-    document = compose(path)
+def services() -> list[Patch]:
+    """The package's own hooks. They are declared and bound as patches are, but fix nothing."""
+    return [service for _, service in _entries(BUILT_IN, "services")]
+
+
+@functools.cache
+def _built_in() -> yaml.Node:
+    return compose(BUILT_IN)
+
+
+def _entries(path: Path, section: str = "patches") -> list[tuple[Fields, Patch]]:
+    document = _built_in() if path == BUILT_IN else compose(path)
     # A newer format may have keys that we do not know, which are then no mistake.
     header = Fields(document, path, "top level", None)
     if header.text("format", _FORMAT) != _FORMAT:
         header.fail(f"this release reads format {_FORMAT} only. Upgrade ascend_patches.", "format")
-    top = Fields(document, path, "top level", ("format", "tested", "conditions", "patches"))
+    top = Fields(
+        document,
+        path,
+        "top level",
+        ("format", "tested", "conditions", "patches", *["services"] * (path == BUILT_IN)),
+    )
     if "patches" not in top:
         top.fail("'patches' is missing. Add the list.")
     tested, conditions = top.child("tested", ("vllm", "vllm_ascend")), top.child("conditions", None)
@@ -62,7 +81,7 @@ def _entries(path: Path) -> list[tuple[Fields, Patch]]:
     for name in conditions:
         fields = conditions.child(name, _SKIP_KEYS, f"condition {name}")
         named[name] = Skip(_condition(fields, named), fields.text("reason", name.replace("_", " ")))
-    entries = top.children("patches", _PATCH_KEYS, "entry")
+    entries = top.children(section, _PATCH_KEYS, "entry")
     return [(entry, _patch(entry, tested, named)) for entry in entries]
 
 
@@ -82,6 +101,7 @@ def _patch(entry: Fields, tested: Fields, named: Named) -> Patch:
         why=entry.text("why"),
         upstream=entry.text("upstream", ""),
         remove_when=entry.text("remove_when", ""),
+        restart=entry.text("restart", ""),
         notes=entry.text("notes", ""),
         when=_condition(entry, named),
         tested_vllm=tested.versions("vllm"),

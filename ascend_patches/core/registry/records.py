@@ -80,8 +80,14 @@ class Patch:
     targets: tuple[Target, ...]
     watches: tuple[Symbol, ...]
     uses: tuple[Symbol, ...]
+    restart: str  # why it cannot be switched in a running server, if it cannot
     operation: str | None
     check: Symbol | None
+
+    @property
+    def feature(self) -> str:
+        """The package that holds its code."""
+        return self.targets[0].code.module.rpartition(".")[0]
 
     @property
     def toggle(self) -> str:

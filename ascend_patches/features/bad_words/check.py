@@ -15,7 +15,7 @@ class V2BadWordsDriver(V2Driver):
     state_class = "vllm.v1.worker.gpu.sample.bad_words:BadWordsState"
 
 
-class _Driver310(V2Driver):
+class Driver310(V2Driver):
     def process(self, logits: torch.Tensor) -> torch.Tensor:
         batch = self.input_batch
         rows = (batch.expanded_idx_mapping, batch.idx_mapping_np)
@@ -42,10 +42,10 @@ def _v2_cases(device: torch.device) -> Iterator[Case]:
 def _310p_cases(device: torch.device) -> Iterator[Case]:
     def prompt_does_not_count() -> None:
         request = Request([5], [10, 11], [12], bad_words=[[5, 10, 11, 70], [10, 11, 12, 60]])
-        scenarios.compare(_Driver310([request], 128, device), bad_words, torch.float32)
+        scenarios.compare(Driver310([request], 128, device), bad_words, torch.float32)
 
     yield Case("a word that starts in the prompt", prompt_does_not_count)
-    yield from _cases(_Driver310, [torch.float32], device)
+    yield from _cases(Driver310, [torch.float32], device)
 
 
 CHECKS = {
@@ -53,6 +53,6 @@ CHECKS = {
     for patch, cases, driver in (
         ("v1_bad_words", _v1_cases, V1DraftDriver),
         ("v2_bad_words", _v2_cases, V2BadWordsDriver),
-        ("v2_bad_words_310p", _310p_cases, _Driver310),
+        ("v2_bad_words_310p", _310p_cases, Driver310),
     )
 }

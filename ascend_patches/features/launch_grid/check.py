@@ -9,7 +9,7 @@ from ascend_patches.features.launch_grid.ops import launch_in_boxes
 from ascend_patches.harness.checks import Case, Check, Workload
 
 
-def _number(grid: tuple[int, int], device: torch.device) -> None:
+def number(grid: tuple[int, int], device: torch.device) -> None:
     cells = torch.full(grid, -1, dtype=torch.int32, device=device)
     if device.type == "cpu":
         # The interpreter has no limit and would take minutes over a full grid, so set a low one.
@@ -32,7 +32,7 @@ def _cases(device: torch.device) -> Iterator[Case]:
     yield Case("an empty grid", partial(_launch_nothing, device))
     small, large = [(7, 3), (2, 11)], [(439, 149), (440, 149), (8192, 149), (2, 70_000)]
     for grid in small if device.type == "cpu" else large:
-        yield Case(f"a grid of {grid[0]:,} x {grid[1]:,}", partial(_number, grid, device))
+        yield Case(f"a grid of {grid[0]:,} x {grid[1]:,}", partial(number, grid, device))
 
 
 def _workload(device: torch.device) -> Workload:

@@ -7,7 +7,7 @@ from ascend_patches.harness import scenarios
 from ascend_patches.harness.checks import Case, Check, Workload, float_dtypes
 
 
-def _count(logits: torch.Tensor) -> torch.Tensor:
+def count(logits: torch.Tensor) -> torch.Tensor:
     from vllm.v1.worker.gpu.metrics.logits import get_num_nans
 
     return get_num_nans(logits)
@@ -17,7 +17,7 @@ def _compare(rows: int, vocab: int, dtype: torch.dtype, device: torch.device) ->
     logits = torch.randn(rows, vocab).to(dtype)
     logits[0::4, 0] = logits[0::4, -1] = logits[1::4] = torch.nan
     logits[2::4, 0], logits[2::4, -1] = torch.inf, -torch.inf
-    torch.testing.assert_close(_count(logits.to(device)).cpu(), logits.isnan().sum(1).int())
+    torch.testing.assert_close(count(logits.to(device)).cpu(), logits.isnan().sum(1).int())
 
 
 def _cases(device: torch.device) -> Iterator[Case]:
@@ -31,7 +31,7 @@ def _cases(device: torch.device) -> Iterator[Case]:
 
 def _workload(device: torch.device) -> Workload:
     logits = torch.randn(scenarios.production_requests(device), scenarios.VOCAB, device=device)
-    return Workload(f"{len(logits)} rows", partial(_count, logits))
+    return Workload(f"{len(logits)} rows", partial(count, logits))
 
 
 CHECKS = {"v2_libdevice": Check(_cases, _workload)}

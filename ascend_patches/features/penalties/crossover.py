@@ -1,6 +1,7 @@
 """Measures the share of the vocabulary at which the dense penalties sweep beats the sparse one."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,17 +23,24 @@ class Crossover:
     sparse_us: dict[int, float]  # by the number of distinct tokens
 
 
-def measure(device: torch.device) -> Crossover | None:
+def measure(
+    device: torch.device, vocab: int = scenarios.VOCAB, requests: int = 128, repeats: int = 50
+) -> Crossover | None:
     if runtime.backend_of(OPERATION) != "triton":
         return None
-    vocab = 16_384 if device.type == "cpu" else scenarios.VOCAB
-    dense = _time(vocab, vocab // 4, 0.0, device)
+    if device.type == "cpu":
+        vocab, requests = min(vocab, 16_384), 1
+    # Scattered over the whole vocabulary: the sparse kernel's worst case.
+    order = torch.randperm(vocab, generator=torch.Generator().manual_seed(0))[: vocab // 4]
+    histories = ((order.to(device) + torch.arange(requests, device=device)[:, None]) % vocab).int()
+    time = partial(_time, histories, vocab, repeats)
+    dense = time(vocab // 4, 0.0)
     if runtime.backend_of(OPERATION) != "triton":
         return None  # the kernel did not compile
     sparse: dict[int, float] = {}
     for share in _SHARES:
         distinct = int(vocab * share)
-        sparse[distinct] = _time(vocab, distinct, 2 * _SHARES[-1], device)
+        sparse[distinct] = time(distinct, 2 * _SHARES[-1])
         if sparse[distinct] > dense:
             break
     # A scatter's time only grows; a dip is noise.
@@ -40,14 +48,14 @@ def measure(device: torch.device) -> Crossover | None:
     return Crossover(float(np.interp(dense, times, list(sparse))) / vocab, dense, sparse)
 
 
-def _time(vocab: int, distinct: int, sparse_share: float, device: torch.device) -> float:
-    requests = 1 if device.type == "cpu" else 128
+def _time(
+    histories: torch.Tensor, vocab: int, repeats: int, distinct: int, sparse_share: float
+) -> float:
+    requests, device = len(histories), histories.device
 
     def ints(values: torch.Tensor) -> torch.Tensor:
         return values.to(device, torch.int32)
 
-    # Scattered over the whole vocabulary: the sparse kernel's worst case.
-    histories = ints(torch.stack([torch.randperm(vocab)[: vocab // 4] for _ in range(requests)]))
     lengths = ints(torch.full((requests,), distinct))
     tables = (histories.new_zeros(requests, width) for width in (-(-vocab // 32), vocab))
     penalties = SlotPenalties(
@@ -58,5 +66,7 @@ def _time(vocab: int, distinct: int, sparse_share: float, device: torch.device) 
     rows = torch.arange(requests * _ROWS_PER_REQUEST)
     slots, depths = ints(rows // _ROWS_PER_REQUEST), ints(rows % _ROWS_PER_REQUEST)
     step = (slots, ints(rows), depths)
-    logits = torch.randn(len(rows), vocab, device=device)
-    return median_microseconds(lambda: penalties.apply(logits, step, requests), device)
+    logits = torch.ones(len(rows), vocab, device=device)
+    return median_microseconds(
+        lambda: penalties.apply(logits, step, requests), device, repeats=repeats
+    )

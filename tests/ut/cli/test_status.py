@@ -1,6 +1,8 @@
 """`ascend-patches status` and `explain`."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 
@@ -17,7 +19,6 @@ def test_status_answers_for_another_machine_with_nothing_installed(bare):
     report = bare.json("status", "--vllm", "0.26.0rc1", "--device", "910B", "--cann", "8.5.RC1")
     assert report.keys() == {"patches", "machine", "warnings"}
     assert [record["id"] for record in report["patches"]] == BUILT_IN_IDS
-    assert report["patches"][0].keys() == {"id", "state", "reason", "calls", "backend"}
     assert report["machine"] == {
         "vllm": "0.26.0",
         "vllm_ascend": None,
@@ -53,12 +54,45 @@ def test_another_device_is_judged_with_this_machines_packages(bare):
     assert states_on(bare, "--device", "310p")["v1_async_history"]["state"] == "pending"
 
 
-def test_status_with_nothing_installed_is_a_table_and_success(bare):
+def test_status_with_nothing_installed_is_one_line_and_success(bare):
     code, out, _ = bare.cli("status")
-    header, *rows = out.splitlines()
+    (line,) = out.splitlines()
     assert code == 0
-    assert header.startswith("PATCH")
-    assert [row.split()[:2] for row in rows] == [[name, "skipped"] for name in BUILT_IN_IDS]
+    assert line.startswith(f"{len(BUILT_IN_IDS)} skipped, because no Ascend NPU was found")
+
+
+@pytest.mark.parametrize("device", ["Ascend310P3", "310P3", "310p"])
+def test_status_leads_with_what_this_machine_gains_and_folds_the_rest(bare, device):
+    machine = ("status", "--vllm", "0.23.0", "--vllm-ascend", "0.23.0", "--device", device)
+    lines = bare.cli(*machine)[1].splitlines()
+    assert "profile 310p" in lines[0]
+    assert "fixes a crash" in lines[3]
+    assert any(
+        re.match("v1_no_triton .* fixes a crash +speculative decoding runs", x) for x in lines
+    )
+    assert [line for line in lines if "v2_penalties" in line] == [lines[-1]]
+    assert "forces the V1 runner" in bare.cli(*machine, "--all")[1]
+
+
+def test_every_built_in_patch_says_what_it_gives(bare):
+    assert all(record["effect"] and record["summary"] for record in states_on(bare).values())
+
+
+def test_a_reader_that_stops_early_gets_no_traceback(bare):
+    reader, writer = os.pipe()
+    os.close(reader)
+    for argv in (["status", "--json"], ["--help"]):
+        command = [sys.executable, "-m", "ascend_patches", *argv]
+        env = {**bare.child_env(), "PYTHONUNBUFFERED": ""}
+        assert subprocess.run(command, env=env, stdout=writer, stderr=subprocess.PIPE).stderr == b""
+    os.close(writer)
+
+
+def test_accented_text_is_printed_in_an_ascii_locale(bare):
+    bare.declare(patch(why="Le résultat est faux."))
+    env = {**bare.child_env(), "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "ascend_patches", "explain", "mine"]
+    assert b"Le r\\xe9sultat" in subprocess.check_output(command, env=env)
 
 
 def test_status_loads_the_targets_and_keeps_their_chatter_out_of_its_json(world):
@@ -74,7 +108,8 @@ def test_status_shows_a_failed_patch_and_exits_with_1(world, strict):
     world.declare(patch(target(params=["y"])))
     code, out, _ = world.cli("status")
     assert code == 1
-    assert out.splitlines()[-1].split()[:2] == ["mine", "failed"]
+    assert re.search(r"^mine +failed", out, re.MULTILINE)
+    assert "mine: vllm.scores:scale takes (x)" in out
 
 
 def test_status_says_when_a_targets_module_does_not_load(world):

@@ -9,6 +9,7 @@ from ascend_patches.core import runtime
 from ascend_patches.device.profiles import PROFILES
 from ascend_patches.features.nan_count import kernels as nan_count
 from tests.support.samplers import HAS_V2_STATES
+from tests.support.world import patch
 
 
 @pytest.fixture
@@ -49,16 +50,37 @@ def test_verify_fails_on_a_wrong_kernel(start, command, mocker):
     code, table, _ = command("verify", "v2_libdevice")
     assert code == 1
     assert "mismatch" in table
-    assert "0 passed, 4 failed" in table
+    assert "0 passed, 1 failed" in table
 
 
-def test_verify_says_when_a_right_answer_did_not_come_from_triton(start, command, rules):
+def test_verify_fails_on_a_kernel_that_does_not_run(start, command, rules):
     start(strict=False)
     rules("310p")
     code, report, _ = command("verify", "v2_libdevice", "--json")
-    assert code == 0
-    assert {row["backend"] for row in report["results"]} == {"torch"}
-    assert all("not in Triton" in row["detail"] for row in report["results"])
+    (row,) = report["results"]
+    assert (code, row["result"]) == (1, "error")
+    assert "the kernel does not run" in row["detail"]
+
+
+@pytest.mark.parametrize(("expected", "result"), [(2, "pass"), (3, "mismatch")])
+def test_a_sites_patch_may_name_a_check(start, command, tmp_path, monkeypatch, expected, result):
+    (tmp_path / f"site_{result}.py").write_text(f"""if True:
+        def wrap(original, *args): return original(*args)
+        def check(device):
+            from vllm.utils.math_utils import cdiv
+            assert cdiv(3, 2) == {expected}
+    """)
+    target = {
+        "target": "vllm.utils.math_utils:cdiv",
+        "params": ["..."],
+        "wrap": f"site_{result}:wrap",
+    }
+    (tmp_path / "site.yaml").write_text(
+        json.dumps({"patches": [patch(target, check=f"site_{result}:check")]})
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    start(ASCEND_PATCHES_REGISTRY=str(tmp_path / "site.yaml"))
+    assert [row["result"] for row in command("verify", "mine", "--json")[1]["results"]] == [result]
 
 
 def test_verify_refuses_a_patch_that_is_switched_off(start, command):

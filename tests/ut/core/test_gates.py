@@ -161,6 +161,50 @@ def test_the_chip_is_recognised_without_initialising_it(world, chip, profile):
     assert world.logged() == []
 
 
+@pytest.mark.parametrize(("family", "profile"), [("A2", "910b"), ("_310P", "310p"), ("A5", "950")])
+def test_the_runtime_is_asked_nothing_until_the_worker_has_chosen_its_device(
+    world, family, profile
+):
+    npu = world.plug_in_npu()
+    world.install("vllm_ascend", "0.26.0rc1")
+    world.write("vllm_ascend._build_info", f"__device_type__ = {family!r}")
+    world.declare(patch(device=[profile]))
+    world.load_plugin()
+    assert (world.scores().scale(5), world.status().state, npu.asked) == (15, "applied", False)
+
+
+def test_with_no_build_record_the_patches_wait_for_the_workers_choice(world):
+    npu = world.plug_in_npu()
+    world.load_plugin()
+    assert (world.scores().scale(5), npu.asked) == (10, False)
+    npu.set_device(0)
+    assert world.scores().scale(5) == 15
+
+
+def test_a_patch_is_not_offered_for_forcing_past_its_own_range(world):
+    world.install("vllm", "0.40.0")
+    world.declare(patch(vllm="<0.20"), tested=TESTED)
+    assert world.status().reason == "is for vLLM <0.20, not 0.40.0"
+
+
+@pytest.mark.parametrize(
+    ("keys", "state", "reason"),
+    [
+        ({"skip": ["fixed_here"]}, "skipped", "it is fixed"),
+        ({"skip": ["on_a_310p", {"vllm": "<0.20", "reason": "old"}]}, "pending", "will apply"),
+        ({"when": ["fixed_here"]}, "pending", "will apply"),
+        ({"when": ["fixed_here"], "vllm": "<0.26"}, "skipped", "is for vLLM >=0.25,<0.26"),
+        ({"when": ["on_a_310p"]}, "skipped", "is for the 310p, not for this machine (910b)"),
+    ],
+)
+def test_a_named_condition_gates_as_if_it_were_written_out(world, keys, state, reason):
+    fixed = {"vllm": ">=0.25", "device": ["910b", "950"], "reason": "it is fixed"}
+    world.declare(
+        patch(**keys), conditions={"fixed_here": fixed, "on_a_310p": {"device": ["310p"]}}
+    )
+    assert (world.status().state, world.status().reason[: len(reason)]) == (state, reason)
+
+
 def test_a_310p_never_imports_triton(world):
     world.plug_in_npu("Ascend310P3")
     world.declare(patch(operation="scale"))

@@ -1,11 +1,13 @@
 """`ascend-patches status --live`, with real worker processes."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -31,7 +33,7 @@ JOIN_AS_RANK = (
 @pytest.fixture
 def start_worker(world):
     world.set(VLLM_VERSION="0.26.0")
-    world.write("torch_npu", "import types; npu = types.SimpleNamespace(is_available=bool)")
+    world.write("torch_npu", "import types; npu = types.SimpleNamespace(is_initialized=bool)")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with ExitStack() as workers:
 
@@ -89,7 +91,7 @@ def test_a_worker_that_has_ended_is_gone_with_its_files(world, start_worker, kil
         worker.kill()
     worker.communicate()
     code, out, _ = world.cli("status", "--live")
-    assert code == 0
+    assert code == 1
     assert out.startswith("No patched worker")
     assert not list(world.folder.glob("ascend_patches-*/*"))
 
@@ -115,6 +117,59 @@ def test_a_worker_reappears_after_the_folder_is_cleaned(world, start_worker):
     (folder,) = world.folder.glob("ascend_patches-*")
     shutil.rmtree(folder.rename(world.folder / "swept"))
     comes_to_show(world, {worker.pid: (None, "applied", 1)})
+
+
+def test_a_patch_that_has_fallen_back_fails_the_probe_and_the_report_says_why(world, start_worker):
+    worker = start_worker("scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+    assert world.cli("status", "--live")[0] == 0
+    tell(worker, "live.runtime.fallbacks['mine'] = 'it is wrong'; scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 2)})
+    code, out, _ = world.cli("status", "--live", "--json")
+    (report,) = json.loads(out)["workers"]
+    assert (code, report["patches"][-1]["fallback"]) == (1, "it is wrong")
+    assert report["versions"]["ascend_patches"] == sys.modules["ascend_patches"].__version__
+    assert (
+        abs(datetime.strptime(report["time"], "%Y-%m-%dT%H:%M:%S%z").timestamp() - time.time()) < 60
+    )
+
+
+def test_reporting_resumes_after_a_failed_write(world, start_worker):
+    worker = start_worker("scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+    tell(worker, "write, live.files.write_json = live.files.write_json, lambda *_: open('/')")
+    tell(worker, "scores.scale(1)")
+    assert "cannot show this worker" in worker.stderr.readline()
+    tell(worker, "live.files.write_json = write")
+    comes_to_show(world, {worker.pid: (None, "applied", 2)})
+
+
+def test_other_programs_files_are_left_alone(world):
+    ours, like_ours = f"ascend_patches-{os.getuid()}", "7-0123abcd"
+    elsewhere = world.folder / "elsewhere"
+    names = [
+        "ascend_patches-main/uv",
+        f"ascend_patches-main/{like_ours}",
+        f"{ours}/uv",
+        f"elsewhere/{like_ours}",
+    ]
+    kept = [world.folder / f"{name}{suffix}" for name in names for suffix in (".lock", ".json")]
+    for path in kept:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    links = {
+        "ascend_patches-link": elsewhere,
+        f"{ours}/{like_ours}.lock": elsewhere / f"{like_ours}.lock",
+    }
+    for name, destination in links.items():
+        (world.folder / name).symlink_to(destination)
+    assert world.json("status", "--live") == {"workers": []}
+    (world.folder / ours).rename(world.folder / "moved")
+    (world.folder / ours).symlink_to(elsewhere)
+    assert world.json("status", "--live") == {"workers": []}
+    (world.folder / ours).unlink()
+    (world.folder / "moved").rename(world.folder / ours)
+    assert all(path.exists() for path in (*kept, *map(world.folder.joinpath, links)))
 
 
 def test_a_patch_that_has_failed_in_a_worker_exits_with_1(world, start_worker):

@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 import logging
+import re
 import subprocess
 import sys
 
@@ -122,6 +123,8 @@ def test_revert_leaves_alone_a_function_that_a_patch_borrowed(world):
         (target("Scorer", []), "is a class", "one of its methods"),
         (target("halve", replace="absent"), "site_code:absent does not load", "Install it"),
         (target("halve", replace="__name__"), "is not a function", "Correct the registry"),
+        (target("halve", wrap="forgetful"), "called with (original, x)", "those parameters"),
+        (target("halve", replace="too_greedy"), "takes (original, x, y)", "those parameters"),
         (target("FLAG", value="triple"), "TypeError", "drift"),
     ],
 )
@@ -294,7 +297,9 @@ def test_revert_reaches_a_method_that_was_bound_while_patched(world):
     assert bound(5) == 5
 
 
-@pytest.mark.parametrize(("role", "calls"), [("step", 3), ("upkeep", 0), ("traced", 0)])
+@pytest.mark.parametrize(
+    ("role", "calls"), [("step", 3), ("bookkeeping", 0), ("upkeep", 0), ("traced", 0)]
+)
 def test_only_steps_are_counted(world, role, calls):
     world.declare(patch(target(role=role)))
     assert [world.scores().scale(x) for x in range(3)] == [0, 3, 6]
@@ -329,3 +334,85 @@ def test_one_info_line_says_why_nothing_applied(bare):
     (line,) = bare.logged(logging.INFO)
     assert "applied nothing: no Ascend NPU was found" in line
     assert bare.logged() == []
+
+
+def test_a_function_may_take_by_name_what_its_callers_pass_by_name(world):
+    world.declare(patch(target(replace="by_name")))
+    assert world.scores().scale(x=5) == 5
+
+
+@pytest.mark.parametrize("role", ["step", "bookkeeping", "traced"])
+def test_an_error_in_a_patch_is_logged_with_its_id_and_counted(world, role):
+    world.declare(patch(target(replace="divide_by_zero", role=role)))
+    with pytest.raises(ZeroDivisionError):
+        world.scores().scale(5)
+    (line,) = world.logged()
+    assert "mine, at vllm.scores:scale: ZeroDivisionError" in line
+    assert (world.status().errors, "ASCEND_PATCH_MINE=0" in line) == (1, True)
+
+
+def test_a_hook_that_patches_share_runs_once_and_stays_while_one_needs_it(world):
+    world.write("vllm.later", "def scale(y): return y")
+    shared = target(wrap="plus_one")
+    world.declare(patch(shared), patch(shared, {**LATER, "optional": True}, id="other"))
+    assert world.scores().scale(5) == 11
+    assert (world.status().calls, world.status("other").calls) == (1, 1)
+    importlib.import_module("vllm.later")
+    assert (world.status("other").state, world.scores().scale(5)) == ("failed", 11)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_replacement_beneath_a_wrapper_that_never_calls_it_names_both(world, order):
+    world.declare(
+        *[patch(target(replace="too_small"), id="below"), patch(target(wrap="triple"), id="above")][
+            ::order
+        ]
+    )
+    world.write(
+        "site_code", "def triple(original, x): return 3 * x\ntoo_small = lambda original, x: 0"
+    )
+    world.set(ASCEND_PATCHES_STRICT="1")
+    world.start()
+    with pytest.raises(RuntimeError, match="below would never run, because above wraps"):
+        world.scores()
+
+
+def test_a_sites_replacement_beneath_a_built_in_hook_names_both(bare):
+    joined = target("Sampler._combine_outputs_with_spec_tokens", module="vllm.v1.sample.sampler")
+    bare.declare(patch(joined))
+    code, _, error = bare.cli("status", "--vllm", "0.23.0", "--device", "910b")
+    assert code == 2
+    assert re.search("v1_penalties .* and mine .* both replace", error)
+
+
+def test_two_threads_may_import_two_targets_at_once(world):
+    """Each patch's code needs the module that the other thread is importing."""
+    world.write("meeting", "import threading; both = threading.Barrier(2)")
+    for own, other in (("left", "right"), ("right", "left")):
+        world.write(f"vllm.{own}", "import meeting; meeting.both.wait()\ndef scale(x): return x")
+        world.write(f"{own}_code", f"import vllm.{other}\nfrom site_code import triple")
+    sides = ("left", "right")
+    world.declare(
+        *(patch({**target(module=f"vllm.{s}"), "replace": f"{s}_code:triple"}, id=s) for s in sides)
+    )
+    world.set(VLLM_VERSION="0.26.0")
+    world.write("torch_npu", "import types; npu = types.SimpleNamespace(is_initialized=bool)")
+    script = """if True:
+        import sys, threading, ascend_patches, vllm, meeting
+        threads = [threading.Thread(target=__import__, args=[f"vllm.{s}"]) for s in sys.argv[1:]]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(vllm.left.scale(1), vllm.right.scale(1))
+    """
+    command = [sys.executable, "-c", script, *sides]
+    assert subprocess.check_output(command, env=world.child_env(), timeout=60).split() == [
+        b"3",
+        b"3",
+    ]
+
+
+def test_a_patchs_own_module_may_be_imported_before_its_target(world):
+    world.write("site_lib", "import vllm.scores\nfrom site_code import triple")
+    world.declare(patch({**target(), "replace": "site_lib:triple"}))
+    world.start()
+    importlib.import_module("site_lib")
+    assert (sys.modules["vllm.scores"].scale(5), world.logged()) == (15, [])

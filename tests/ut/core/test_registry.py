@@ -1,6 +1,8 @@
 """Reading a site's registry."""
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -60,6 +62,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("params: [x]", "wrap: a:b", 25, "exactly one of"),
         ("params: [x]", "role: step", 25, "'params' is missing"),
         ("params: [x]", "params: [[x]]", 26, "must be a list of names"),
+        ("needs: [ascend]", "device: [310]", 16, "Did you mean 310p?"),
+        ("needs: [ascend]", "when: [old]", 16, "Define it under 'conditions'"),
+        ("needs: [ascend]", "effect: sped", 16, "Did you mean speed?"),
+        ("needs: [ascend]", "[needs]: ascend", 16, "a key must be a name"),
         ("optional: true", "optional: ture", 33, "Did you mean true?"),
     ],
 )
@@ -127,3 +133,37 @@ def test_several_registries_add_up_and_a_repeated_one_counts_once(world):
     world.declare(patch(target(wrap="plus_one"), id="other"))
     world.set(ASCEND_PATCHES_REGISTRY=os.pathsep.join(map(str, (first, world.registry, first, ""))))
     assert world.scores().scale(5) == 16
+
+
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(10))
+
+
+@pytest.mark.parametrize(
+    ("variable", "content", "limit"),
+    [
+        ("REGISTRY", ALIASES + "? *a10\n: 1\n", "200,000 keys and values"),
+        ("REGISTRY", "[" * 1_000_000, "32 levels"),
+        ("REGISTRY", "#" * (5 << 20), "4 MiB"),
+        ("TUNING", "[" * 1_000_000, "32 levels"),
+        ("TUNING", '{"format": ' + "[" * 40 + "]" * 40 + "}", "32 levels"),
+        ("TUNING", " " * (5 << 20), "4 MiB"),
+    ],
+    ids=range(6),
+)
+def test_a_file_past_a_limit_is_refused_with_that_limit(world, variable, content, limit):
+    (world.folder / "huge").write_text(content)
+    world.set(**{f"ASCEND_PATCHES_{variable}": world.folder / "huge"})
+    assert world.cli("status")[0] == 2
+    (message,) = world.logged()
+    assert f"the limit of {limit}" in message
+
+
+@pytest.mark.parametrize("master", ["0", "1"])
+def test_pyyaml_needs_no_libyaml(bare, master):
+    bare.set(ASCEND_PATCHES=master)
+    script = "import sys; sys.modules['yaml._yaml'] = None; import yaml, ascend_patches as a; "
+    script += "print(yaml.__with_libyaml__, a.status()[0].id)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=bare.child_env(), text=True
+    )
+    assert printed.split() == ["False", loader.load()[0].id]

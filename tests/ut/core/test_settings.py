@@ -22,6 +22,14 @@ MISTAKES = [
     ("ASCEND_PATCHES_STRICT", "ture", "Did you mean true?"),
     ("ASCEND_PATCHES_DEVICE", "310", "Did you mean 310p?"),
     ("ASCEND_PATCHES_REGISTRY", "~no-such-user/site.yaml", "cannot read the registry"),
+    ("ASCEND_PATCHES_MINE", "0", "Did you mean ASCEND_PATCH_MINE?"),
+    ("ASCEND_PATCH_V2_PENALTY", "0", "Did you mean ASCEND_PATCH_V2_PENALTIES?"),
+    ("ASCEND_PATCH_SELFCHECK", "0", "Did you mean ASCEND_PATCH_SELF_CHECK?"),
+    ("ASCEND_PATCHS", "0", "Did you mean ASCEND_PATCHES?"),
+    ("ASCEND_PATCHES_ONLY", "mine,mrop", "Did you mean mrope?"),
+    ("ASCEND_PATCHES_AUDIT", "1%", "no share from 0 to 1"),
+    ("ASCEND_PATCHES_AUDIT", "nan", "no share from 0 to 1"),
+    ("ASCEND_PATCHES_AUDIT", "2", "no share from 0 to 1"),
     ("VLLM_VERSION", "main", "Name a release"),
 ]
 
@@ -68,6 +76,7 @@ def test_force_overrides_the_version_gate_alone(world, entry, state):
     world.plug_in_npu()
     world.declare(entry)
     world.set(ASCEND_PATCH_MINE="force")
+    world.start()
     assert world.scores().scale(5) == (15 if state == "applied" else 10)
     assert world.status().state == state
 
@@ -154,3 +163,41 @@ def test_triton_is_interpreted_only_for_a_profile_without_its_hardware(
     world.set(ASCEND_PATCHES_DEVICE=device)
     importlib.import_module("ascend_patches")
     assert os.environ.get("TRITON_INTERPRET") == interpreted
+
+
+@pytest.mark.parametrize("service", ["ASCEND_PATCHES", "ASCEND_PATCHES_LIVE", "ASCEND_PATCH_MINE"])
+def test_a_kubernetes_service_named_after_us_changes_nothing(world, service):
+    world.write("vllm.envs", "environment_variables = {}")
+    ends = "SERVICE_HOST SERVICE_PORT SERVICE_PORT_HTTP PORT PORT_80_TCP PORT_53_UDP_ADDR"
+    names = {f"{service}_{end}" for end in ends.split()}
+    world.set(ASCEND_PATCHES_STRICT="1", **dict.fromkeys(names, "tcp://127.0.0.1:80"))
+    world.start()
+    assert (world.scores().scale(5), world.logged()) == (15, [])
+    # They differ from pod to pod, and would change the key of vLLM's compile cache.
+    assert not names & importlib.import_module("vllm.envs").environment_variables.keys()
+
+
+@pytest.mark.parametrize("name", ["ASCEND_PATCH_SITE_PENALTIES", "ASCEND_PATCHES_TEAM"])
+def test_a_variable_that_is_like_none_of_ours_is_one_warning(world, name):
+    world.set(ASCEND_PATCHES_STRICT="1", **{name: "0"})
+    world.start()
+    (warning,) = world.logged()
+    assert (world.scores().scale(5), f"{name} is ignored" in warning) == (15, True)
+
+
+@pytest.mark.parametrize("listed", ["mine", " MINE, mrope,", "mrope mine"])
+def test_an_allow_list_leaves_every_other_patch_off_even_a_forced_one(world, listed):
+    world.declare(patch(), patch(target("halve"), id="other"))
+    world.set(ASCEND_PATCHES_ONLY=listed, ASCEND_PATCH_OTHER="force")
+    assert (world.scores().scale(5), world.scores().halve(5)) == (15, 2.5)
+    assert world.status("other").reason == "ASCEND_PATCHES_ONLY does not list it"
+    assert world.status("mrope").state == "disabled", "its own toggle still counts"
+
+
+def test_forcing_a_patch_past_a_known_fix_is_a_warning(world):
+    world.declare(patch(skip=[{"vllm": ">=0.20", "reason": "this release has the fix itself"}]))
+    world.set(ASCEND_PATCH_MINE="force")
+    world.start()
+    (warning,) = world.logged()
+    assert "ASCEND_PATCH_MINE=force overrides" in warning
+    assert "this release has the fix itself" in warning

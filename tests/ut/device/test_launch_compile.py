@@ -68,3 +68,11 @@ def test_each_form_gets_its_own_binary_and_a_batch_size_does_not(chip):
             launcher(1, *form, rows)
             assert chip.started.call_args.args[4] is chip.compiled[index].function
     assert len(chip.compiled) == len(forms)
+
+
+def test_a_kernel_that_has_run_is_not_reported_as_failed_if_tritons_internals_differ(chip):
+    launcher = Launcher(chip.kernel, Shape("int32", 4), 128)
+    with mock.patch.object(chip.kernel, "run", return_value=object()) as through_triton:
+        for launches in (1, 2):
+            launcher(1, Shape("float32", 4, 32), 32, 4)
+            assert through_triton.call_count == launches

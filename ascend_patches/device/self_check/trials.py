@@ -1,0 +1,131 @@
+"""Runs each contender of a patch against the reference, and times it."""
+
+import gc
+import importlib
+import os
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+from ascend_patches.core import runtime
+from ascend_patches.core.gates import targets_of
+from ascend_patches.core.manager import Manager
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.device.self_check.probe import Model, Probe
+from ascend_patches.device.self_check.store import Store
+from ascend_patches.device.self_check.verdicts import KERNEL, RELEASE, TORCH, Trial
+from ascend_patches.device.timing import median_microseconds, synchronize
+from ascend_patches.errors import summarise
+
+_TIMED_STEPS = 9
+
+
+def is_interpreted() -> bool:
+    """Triton's interpreter says nothing of a kernel's speed."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def try_patch(
+    manager: Manager, patch: Patch, probe: Probe, model: Model, store: Store
+) -> dict[str, Trial]:
+    assert manager.facts is not None
+    for target in targets_of(patch, manager.facts):
+        if not target.optional:
+            importlib.import_module(target.symbol.module)
+    states = {record.id: record.state for record in manager.snapshot()}
+    if states[patch.id] != "applied":
+        return {}
+    capabilities = runtime.profile.capabilities
+    contenders = [KERNEL, TORCH] if patch.operation and "triton" in capabilities else [TORCH]
+    # The release's kernels need Triton, and something to keep them inside the grid limit.
+    launches_safely = "grid_limit" not in capabilities or states.get("launch_grid") == "applied"
+    if (
+        probe.release_may_serve
+        and "triton" in capabilities
+        and launches_safely
+        and not is_interpreted()
+    ):
+        contenders.append(RELEASE)
+    trials = {}
+    for contender in contenders:
+        name = f"{patch.operation if contender == KERNEL else patch.id}.{contender}"
+        if mark := store.abandoned_mark(name):
+            problem = f"did not return in an earlier start (to try it again, delete {mark})"
+            trials[contender] = Trial(problem, is_final=False)
+            continue
+        with _serving(manager, patch, contender), store.marked(name):
+            trial = trials[contender] = _trial(probe, model, contender, manager.is_tuned)
+            if contender != RELEASE and not (runtime.calls[patch.id] or trial.problem):
+                trials.pop(contender)  # this model never comes our way
+        if not trials:
+            break
+    return trials
+
+
+def _trial(probe: Probe, model: Model, contender: str, is_tuned: bool) -> Trial:
+    tiling, microseconds = {}, None
+    try:
+        probe.compare(model)
+        if not is_interpreted():
+            if probe.tune and contender == KERNEL and not is_tuned:
+                tiling = probe.tune(model)
+                use_tiling(tiling)
+                probe.compare(model)  # other tiles make another binary
+            if probe.workload:
+                work = probe.workload(model)
+                microseconds = median_microseconds(
+                    work.step, model.device, work.between, _TIMED_STEPS
+                )
+        synchronize(model.device)
+    except AssertionError as error:
+        return Trial(f"gives wrong results ({summarise(error).partition(': ')[2]})")
+    except Exception as error:
+        return Trial(f"does not run ({summarise(error.__cause__ or error)})", is_final=False)
+    return Trial("", microseconds, tiling)
+
+
+def use_tiling(measured: dict[str, float]) -> None:
+    tiling = replace(runtime.profile.tiling, **measured)  # type: ignore[arg-type]
+    runtime.profile = replace(runtime.profile, tiling=tiling)
+
+
+@contextmanager
+def _serving(manager: Manager, patch: Patch, contender: str) -> Iterator[None]:
+    """No other kernel runs, none falls back, and nothing is counted or logged."""
+    idle = {other.operation: "" for other in manager.patches if other.operation}
+    if contender == KERNEL:
+        del idle[str(patch.operation)]
+    with ExitStack() as stack:
+        quiet: dict[str, Any] = {"on_first_use": None, "audit_share": 0, "profile": runtime.profile}
+        stack.enter_context(mock.patch.multiple(runtime, demoted=idle, strict=True, **quiet))
+        stack.enter_context(mock.patch.object(runtime.logger, "disabled", True))
+        for counter in (runtime.calls, runtime.errors):
+            stack.enter_context(mock.patch.dict(counter))
+            counter.clear()
+        if contender == RELEASE:
+            manager.suspend(patch.id, "applied", "on trial")
+            stack.callback(manager.resume, patch.id)
+        yield
+
+
+@contextmanager
+def undisturbed(device: torch.device) -> Iterator[None]:
+    """Leave the engine's generators, and the memory that it is about to profile, as they were."""
+    states = random.getstate(), np.random.get_state()
+    on_chip = device.type != "cpu"
+    with torch.random.fork_rng([device] * on_chip, device_type=device.type if on_chip else "cuda"):
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+    gc.collect()
+    if on_chip:
+        torch.get_device_module(device).empty_cache()
+        torch.get_device_module(device).reset_peak_memory_stats(device)

@@ -1,0 +1,94 @@
+"""The `ascend_patches_*` series on vLLM's own /metrics. The ranks are asked only at a scrape."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from fastapi import Depends, Request
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from ascend_patches.server.engine import REPORTS
+
+# An engine answers between steps. After a longer step, the scrape gets the reports before.
+_WAIT_SECONDS = 2
+_WHERE = ("engine", "rank")
+_VERSIONS = ("ascend_patches", "vllm", "vllm_ascend", "chip", "cann", "torch_npu", "triton")
+_COUNTERS = {
+    "calls": ("calls", "Calls that reached the patch."),
+    "errors": ("errors", "Errors that passed through the patch."),
+    "audits": ("audited", "Steps that the audit compared with the reference."),
+    "audit_mismatches": ("mismatches", "Audited steps that differed from the reference."),
+}
+Reports = list[dict[str, Any] | None]
+
+
+def expose(original: Any, self: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
+    collector = Collector()
+    self.registry.register(collector)
+    kwargs["dependencies"] = [*kwargs.get("dependencies", ()), Depends(collector.refresh)]
+    return original(self, app, *args, **kwargs)
+
+
+class Collector:
+    def __init__(self) -> None:
+        # By engine: when it last answered, and each rank's report.
+        self.engines: dict[int, tuple[float, Reports]] = {}
+        self._asking: dict[int, asyncio.Task[None]] = {}
+
+    async def refresh(self, request: Request) -> None:
+        client = getattr(getattr(request.app.state, "engine_client", None), "engine_core", None)
+        if client is None:
+            return
+        for index, engine in zip(client.engine_ranks_managed, client.core_engines, strict=False):
+            self.engines.setdefault(index, (0, []))
+            # vLLM's client fails on the answer to a cancelled call, so a slow one is left to run.
+            if index not in self._asking or self._asking[index].done():
+                self._asking[index] = asyncio.create_task(self._ask(client, index, engine))
+        await asyncio.wait(self._asking.values(), timeout=_WAIT_SECONDS)
+
+    async def _ask(self, client: Any, index: int, engine: Any) -> None:
+        try:
+            reports = await client._call_utility_async(REPORTS, engine=engine)
+            self.engines[index] = (time.time(), reports)
+        except Exception:
+            self.engines[index] = (0, [])  # it has died, or runs unpatched
+
+    def collect(self) -> Iterator[Metric]:
+        def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"ascend_patches_{name}", text, labels=labels)
+
+        where = (*_WHERE, "patch")
+        answered = gauge(
+            "report_timestamp_seconds", "When the engine last answered; 0 if it cannot.", "engine"
+        )
+        up = gauge("up", "1 if the rank runs ascend_patches.", *_WHERE)
+        info = gauge("info", "The rank's versions and chip.", *_WHERE, *_VERSIONS)
+        state = gauge("state", "1 for the patch's present state.", *where, "state")
+        backend = gauge("backend", "1 for the back end that serves the patch.", *where, "backend")
+        fallback = gauge(
+            "fallback", "1 if the patch's kernel, or the patch, is out of service.", *where
+        )
+        counters = {
+            key: CounterMetricFamily(f"ascend_patches_{name}", text, labels=where)
+            for name, (key, text) in _COUNTERS.items()
+        }
+        for engine, (when, reports) in list(self.engines.items()):
+            answered.add_metric([str(engine)], when)
+            for number, report in enumerate(reports):
+                rank = [str(engine), str(number)]
+                up.add_metric(rank, report is not None)
+                if report is None:
+                    continue
+                info.add_metric([*rank, *(report["versions"].get(v) or "" for v in _VERSIONS)], 1)
+                for patch in report["patches"]:
+                    labels = [*rank, patch["id"]]
+                    state.add_metric([*labels, patch["state"]], 1)
+                    if patch["backend"]:
+                        backend.add_metric([*labels, patch["backend"]], 1)
+                    # Most patches are for other releases, and would only add empty series.
+                    if patch["state"] != "skipped":
+                        fallback.add_metric(labels, patch["fallback"] is not None)
+                        for key, counter in counters.items():
+                            counter.add_metric(labels, patch[key])
+        yield from (answered, up, info, state, backend, fallback, *counters.values())
