@@ -53,6 +53,14 @@ patches:
       - 310p_has_its_own_v2
       - vllm_ascend: ">=0.26"
         reason: this vllm-ascend has fixed the NaN count itself
+    uses:
+      - &v2_warm_up
+        - vllm.v1.worker.gpu.states:RequestState.{total_len, vocab_size}
+        - vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu
+        - vllm.config.vllm:{_current_vllm_config, VllmConfig.model_config}
+        - vllm.config.model:ModelConfig.dtype
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.{compute_nans, penalties_state}
+      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.req_states
     targets:
       - target: vllm.v1.worker.gpu.metrics.logits:get_num_nans
         params: [logits]
@@ -88,6 +96,16 @@ patches:
     watches:
       - vllm.v1.worker.gpu.sample.penalties:_penalties_kernel
       - vllm.v1.worker.gpu.input_batch:_post_update_kernel
+    uses:
+      - *v2_warm_up
+      - &v2_history
+        - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, prompt_len}
+        - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.{gpu, np}
+        - vllm.v1.worker.gpu.sample.logits_processor.interface:LogitsContext.{idx_mapping_np,
+          expanded_idx_mapping, expanded_local_pos, input_ids}
+      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.{req_states, use_penalty,
+        repetition_penalty, frequency_penalty, presence_penalty, prompt_bin_mask, output_bin_counts,
+        _new_penalties_reqs}
     targets:
       - target: vllm.v1.worker.gpu.sample.penalties:PenaltiesState.__init__
         params: [self, ...]
@@ -133,6 +151,12 @@ patches:
     operation: v2_bad_words
     skip: [v2_has_no_states, v1_is_forced, 310p_has_only_v1, 310p_has_its_own_v2]
     watches: [vllm.v1.worker.gpu.sample.bad_words:_bad_words_kernel]
+    uses:
+      - *v2_warm_up
+      - *v2_history
+      - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.{req_states, num_bad_words,
+        bad_word_token_ids, bad_word_offsets}
+      - vllm.sampling_params:SamplingParams.bad_words_token_ids
     targets:
       - target: vllm.v1.worker.gpu.sample.bad_words:BadWordsState.__init__
         params: [self, ...]
@@ -174,6 +198,9 @@ patches:
     watches:
       - vllm.v1.sample.sampler:Sampler.apply_logits_processors
       - vllm.model_executor.layers.utils:apply_penalties
+    uses:
+      - &v1_strengths vllm.v1.sample.metadata:SamplingMetadata.{no_penalties, prompt_token_ids,
+        repetition_penalties, frequency_penalties, presence_penalties}
     targets:
       - target: vllm.v1.sample.sampler:Sampler.apply_penalties
         params: [logits, sampling_metadata, output_token_ids]
@@ -188,6 +215,9 @@ patches:
         params: [self, ...]
         wrap: ascend_patches.features.penalties.v1:sampler_init
         role: bookkeeping
+        uses:
+          - vllm.platforms:current_platform
+          - vllm.platforms.interface:Platform.device_type
       - &join_all_drafts
         target: vllm.v1.sample.sampler:Sampler._combine_outputs_with_spec_tokens
         params: [output_token_ids, spec_token_ids]
@@ -200,12 +230,21 @@ patches:
         wrap: ascend_patches.features.history.v1:add_request
         role: bookkeeping
         optional: true
+        uses:
+          - vllm.v1.worker.gpu_input_batch:CachedRequestState.{sampling_params, prompt_token_ids,
+            output_token_ids}
+          - vllm.sampling_params:SamplingParams.{repetition_penalty, frequency_penalty,
+            presence_penalty}
       - &note_shard
         target: vllm.model_executor.layers.logits_processor:LogitsProcessor.forward
         params: [self, lm_head, ...]
         wrap: ascend_patches.features.history.v1:note_shard
         role: traced
         optional: true
+        uses:
+          - vllm.model_executor.layers.logits_processor:LogitsProcessor.org_vocab_size
+          - vllm.model_executor.layers.vocab_parallel_embedding:{VocabParallelEmbedding.shard_indices,
+            VocabParallelEmbeddingShardIndices.org_vocab_start_index}
 
   - id: v1_rejection_penalties
     effect: output
@@ -225,6 +264,9 @@ patches:
     operation: v1_penalties
     skip: [v1_is_gone]
     watches: [vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors]
+    uses:
+      - *v1_strengths
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.num_draft_tokens
     targets:
       - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_penalties
         params: [logits, sampling_metadata, metadata, repeat_indices, output_token_ids]
@@ -284,6 +326,15 @@ patches:
     needs: [vllm_ascend]
     skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
+    uses:
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{input_batch, use_async_scheduling,
+        _draft_token_req_ids, _get_draft_token_ids_cpu}
+      - vllm.v1.worker.gpu_model_runner:AsyncGPUModelRunnerOutput.{async_copy_ready_event,
+        sampled_token_ids_cpu}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{req_ids, sampling_metadata,
+        set_async_sampled_token_ids}
+      - vllm.v1.sample.metadata:SamplingMetadata.{output_token_ids, spec_token_ids}
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.{draft_token_ids, num_draft_tokens}
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
         when: [ascend_ignores_async_outputs]
@@ -315,6 +366,9 @@ patches:
     needs: [ascend]
     without: [triton]
     skip: [v1_is_gone]
+    uses:
+      - vllm.v1.sample.metadata:SamplingMetadata.{all_greedy, generators, temperature}
+      - vllm.v1.sample.rejection_sampler:generate_uniform_probs
     targets:
       - target: vllm_ascend.sample.rejection_sampler:HAS_TRITON
         value: ascend_patches.features.no_triton.v1:no_triton
@@ -370,6 +424,9 @@ patches:
     operation: mrope
     watches:
       - vllm.model_executor.layers.rotary_embedding.mrope:MRotaryEmbedding.forward_native
+    uses:
+      - vllm.model_executor.layers.rotary_embedding.mrope:MRotaryEmbedding.{mrope_section,
+        mrope_interleaved, is_neox_style, head_size, cos_sin_cache, _match_cos_sin_cache_dtype}
     targets:
       - target: vllm.model_executor.layers.rotary_embedding.mrope:MRotaryEmbedding.forward_cuda
         params: [self, positions, query, key, offsets]
@@ -417,6 +474,8 @@ patches:
       refuse if a device function asks for `program_id`, or if a tensor has 2^31 elements (14,135
       rows of a 151,936 vocabulary), where a kernel's 32-bit offsets would wrap.
     needs: [grid_limit]
+    uses:
+      - triton.runtime.jit:JITFunction.{arg_names, fn}
     targets:
       - target: triton.runtime.jit:JITFunction.run
         params: [self, "*args", grid, warmup, "**kwargs"]
@@ -444,6 +503,8 @@ patches:
       - vllm_ascend: ">=0.26"
         device: [910b, 910c, "950", unknown]
         reason: this vllm-ascend records the stream itself
+    uses:
+      - vllm_ascend.utils:global_stream
     targets:
       - target: vllm_ascend.sample.sampler:random_sample
         params: [probs, generators]
@@ -471,6 +532,8 @@ patches:
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip: [ascend_v1_is_gone]
+    uses:
+      - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.enable_reduce_sample}
     targets:
       - target: vllm_ascend.sample.sampler:apply_top_k_top_p
         vllm_ascend: "<0.14"
@@ -497,6 +560,9 @@ patches:
     skip:
       - vllm_ascend: ">=0.18"
         reason: this vllm-ascend does not verify drafts as a block unless it is told to
+    uses:
+      - vllm_ascend.sample.rejection_sampler:{rejection_random_sample_kernel,
+        rejection_random_sample_pytorch}
     targets:
       - target: vllm_ascend.sample.rejection_sampler:rejection_random_sample_block_verify_kernel
         value: ascend_patches.features.drafts.v1:TokenwiseKernel
@@ -524,6 +590,8 @@ patches:
       - vllm_ascend: ">=0.26"
         device: [310p]
         reason: on the 310P this vllm-ascend skips the draw itself
+    uses:
+      - vllm.v1.sample.metadata:SamplingMetadata.generators
     targets:
       - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
         params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
@@ -555,6 +623,8 @@ patches:
       - ascend_v1_is_gone
       - vllm_ascend: "<0.18"
         reason: "no such target: this vllm-ascend has no sampler of its own for the 310P"
+    uses:
+      - vllm_ascend._310p.sample.sampler:_CPU_GENERATOR_CACHE_310P
     targets:
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: "<0.26"
@@ -611,6 +681,11 @@ patches:
       - v1_is_forced
       - vllm_ascend: ">=0.27"
         reason: this vllm-ascend draws the random number itself
+    uses:
+      - *v2_warm_up
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.penalties_state
+      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.req_states
+      - vllm.config.speculative:SpeculativeConfig.{num_speculative_tokens, draft_sample_method}
     targets:
       - target: vllm_ascend.worker.v2.spec_decode.rejection_sampler_utils:rejection_sample
         params: [target_logits, draft_logits, draft_sampled, cu_num_logits, pos, idx_mapping,
@@ -650,6 +725,11 @@ patches:
     skip:
       - vllm_ascend: "<0.35"
         reason: "no such target: this vllm-ascend has no bad words on the 310P's V2 runner"
+    uses:
+      - vllm_ascend._310p.worker.v2.states:Ascend310PRequestState.{all_token_ids, prompt_len,
+        total_len}
+      - vllm_ascend._310p.worker.v2.states:Ascend310PStagedWriteTensor.{cpu, np}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
     targets:
       - target: vllm_ascend._310p.worker.v2.sample.bad_words:apply_bad_words
         params: [logits, req_states, bad_words_token_ids, use_bad_words, expanded_idx_mapping,

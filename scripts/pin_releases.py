@@ -1,87 +1,155 @@
-"""Pins releases in ascend_patches/drift_baseline.json, and checks the registry against them.
+"""Supports new releases, and pins them in ascend_patches/drift_baseline.json.
 
-A release that is already pinned keeps its hashes. It is downloaded again only if no SOURCE holds it
-and the registry has gained a symbol for it. Exits 1 if the registry is wrong about a release.
+Each SOURCE is checked for drift. If there is none, the registry's tested range is widened, the
+release is pinned, and the tables are made again. If there is some, nothing is written.
+
+A release that is already pinned keeps its hashes. It is downloaded again only if the registry has
+gained a symbol for it, and neither a SOURCE nor --folder holds it. Exits 1 for drift, or if the
+registry is wrong about a release.
 """
 
 import argparse
+import gc
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from ascend_patches.cli.drift import alarms
+from ascend_patches.core.gates import describe_range
 from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.document import compose
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.drift import baseline, sources
+from ascend_patches.drift.examination import Examination, verdict_on
 from ascend_patches.drift.findings import ALARMS, judge
 from ascend_patches.drift.package import TITLES, Package
 from ascend_patches.drift.references import Reference, statements_of
 from ascend_patches.drift.usage import Use, uses
 from ascend_patches.errors import PatchError
 
+TABLES = Path(__file__).with_name("readme_tables.py")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", nargs="*", metavar="SOURCE", help="as for drift")
     parser.add_argument(
-        "--folder", type=Path, help="take each vllm* wheel, sdist and unpacked release in it"
+        "--accept", action="store_true", help="go on despite drift: the patches suit the new code"
     )
-    parser.add_argument("--registry", type=Path, default=loader.BUILT_IN)
+    parser.add_argument(
+        "--folder", type=Path, help="pin each vllm* wheel, sdist and unpacked release in it, as is"
+    )
+    parser.add_argument("--registry", type=Path, help="another file; the tables are left alone")
     parser.add_argument("--baseline", type=Path, default=baseline.FILE)
     args = parser.parse_args(argv)
-    if args.folder and not (held := sorted(args.folder.glob("vllm*"))):
+    held = sorted(args.folder.glob("vllm*")) if args.folder else []
+    if args.folder and not held:
         parser.error(f"{args.folder} holds nothing named vllm*")
-    named = [*map(str, held), *args.sources] if args.folder else args.sources
+    registry = args.registry or loader.BUILT_IN
     try:
+        patches = loader.read(registry)
         pins = baseline.load(args.baseline) if args.baseline.exists() else {n: {} for n in TITLES}
-        mistakes = _update(pins, loader.read(args.registry), named)
+        new = [package for source in args.sources for package in _published(source)]
+        problems = _update(pins, patches, map(str, held))
+        for package in new:
+            problems += [] if args.accept else _drift(pins, patches, package)
+            problems += _pin(pins, patches, package)
+        widened = _widened(registry, new)
     except PatchError as error:
         print(f"pin_releases: {error}", file=sys.stderr)
         return 2
+    print(*problems, sep="\n", end="\n" * bool(problems))
+    if new and problems:
+        print("Nothing was written. Fit the patches and test them, then run again with --accept.")
+        return 1
     baseline.save(pins, args.baseline)
-    for mistake in mistakes:
-        print(mistake)
-    return 1 if mistakes else 0
+    if new:
+        registry.write_bytes(widened.encode())
+        if not args.registry:
+            subprocess.run([sys.executable, TABLES], check=True)
+    return 1 if problems else 0
 
 
-def _update(pins: baseline.Baseline, patches: Sequence[Patch], named: Iterable[str]) -> list[str]:
-    mistakes = [mistake for source in named for mistake in _pin(pins, patches, source)]
-    for name, releases in pins.items():
-        for version, pin in list(releases.items()):
-            needed = {use.symbol for _, use in _in_use(patches, name, version)}
-            if needed <= pin.keys():
-                releases[version] = {symbol: pin[symbol] for symbol in needed}
-            else:
-                mistakes += _pin(pins, patches, f"{name}=={version}")
-    return mistakes
-
-
-def _pin(pins: baseline.Baseline, patches: Sequence[Patch], source: str) -> list[str]:
-    mistakes: list[str] = []
+def _published(source: str) -> Iterator[Package]:
     for package in sources.open_source(source):
         if package.version is None or package.version.local or package.version.is_devrelease:
             raise PatchError(f"{source} holds {package}. Pin only published releases.")
-        print(f"Pinning {package}", file=sys.stderr)
-        used = list(_in_use(patches, package.name, package.version))
-        pins[package.name][package.version] = {
-            use.symbol: statements_of(package, use.symbol) for _, use in used
-        }
-        mistakes += _mistakes(package, used)
+        yield package
+
+
+def _drift(pins: baseline.Baseline, patches: Sequence[Patch], package: Package) -> list[str]:
+    examination = Examination(package, pins[package.name])
+    return list(alarms([verdict_on(patch, [examination]) for patch in patches]))
+
+
+def _update(pins: baseline.Baseline, patches: Sequence[Patch], held: Iterable[str]) -> list[str]:
+    def pin(source: str) -> list[str]:
+        return [problem for one in _published(source) for problem in _pin(pins, patches, one)]
+
+    mistakes = [mistake for source in held for mistake in pin(source)]
+    for name, releases in pins.items():
+        for version, pinned in list(releases.items()):
+            needed = {use.symbol for _, use in _in_use(patches, name, version)}
+            if needed <= pinned.keys():
+                releases[version] = {symbol: pinned[symbol] for symbol in needed}
+            else:
+                mistakes += pin(f"{name}=={version}")
     return mistakes
 
 
+def _pin(pins: baseline.Baseline, patches: Sequence[Patch], package: Package) -> list[str]:
+    assert package.version
+    print(f"Pinning {package}", file=sys.stderr)
+    used = list(_in_use(patches, package.name, package.version))
+    pin = {symbol: statements_of(package, symbol) for symbol in {use.symbol for _, use in used}}
+    pins[package.name][package.version] = pin
+    findings = (
+        (patch, judge(package, use, Reference(str(package), pin[use.symbol], use.symbol)))
+        for patch, use in used
+        if use.kind != "use"
+    )
+    return [
+        f"{package}, {patch.id}: {finding.symbol} is {finding.state}: {finding.detail}"
+        for patch, finding in findings
+        if finding.state in ALARMS
+    ]
+
+
 def _in_use(patches: Sequence[Patch], name: str, version: Version) -> Iterator[tuple[Patch, Use]]:
-    release = Version(version.base_version)
-    return ((p, use) for p in patches for use in uses(p, name, release) if not use.unused)
+    releases = {name: Version(version.base_version)}
+    return ((p, use) for p in patches for use in uses(p, name, releases) if not use.unused)
 
 
-def _mistakes(package: Package, used: Iterable[tuple[Patch, Use]]) -> Iterator[str]:
-    for patch, use in used:
-        pinned = Reference(str(package), statements_of(package, use.symbol), use.symbol)
-        if (finding := judge(package, use, pinned)).state in ALARMS:
-            yield f"{package}, {patch.id}: {use.symbol} is {finding.state}: {finding.detail}"
+def _widened(registry: Path, packages: Sequence[Package]) -> str:
+    """Edit the text in place, so that the comments and the layout stay."""
+    text = registry.read_bytes().decode()
+    tested = {key.value: value for key, value in compose(registry).value}.get("tested")
+    for key, node in reversed(tested.value) if tested else ():
+        span = before = SpecifierSet(node.value)
+        for package in packages:
+            if package.name == key.value and package.version:
+                span = _including(span, Version(package.version.base_version))
+        if span != before:
+            start, end = node.start_mark.index, node.end_mark.index
+            text = f'{text[:start]}"{describe_range(span)}"{text[end:]}'
+            print(f"tested.{key.value}: {node.value} becomes {describe_range(span)}")
+    return text
+
+
+def _including(span: SpecifierSet, release: Version) -> SpecifierSet:
+    major, minor = release.major, release.minor
+    wider = {">=": f">={major}.{minor}", "<": f"<{major}.{minor + 1}"}
+    clauses = (str(c) if release in c else wider.get(c.operator, str(c)) for c in span)
+    widened = SpecifierSet(",".join(clauses))
+    if release not in widened:
+        raise PatchError(f"cannot widen {span} to {release}. Write the range with >= and <.")
+    return widened
 
 
 if __name__ == "__main__":
+    gc.disable()  # syntax trees have no cycles, and searching them takes most of the time
     sys.exit(main())

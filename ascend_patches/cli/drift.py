@@ -1,4 +1,4 @@
-"""`ascend-patches drift VERSION|WHEEL|DIR`."""
+"""`ascend-patches drift VERSION|WHEEL|DIR ...`."""
 
 import argparse
 import os
@@ -6,20 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from packaging.version import Version
-
 from ascend_patches.cli.report import Report, table
+from ascend_patches.core import settings
 from ascend_patches.core.facts import base_release
-from ascend_patches.core.gates import describe_range
 from ascend_patches.core.registry import loader
-from ascend_patches.core.registry.records import Patch
-from ascend_patches.core.settings import site_registries
-from ascend_patches.drift import baseline, sources
+from ascend_patches.drift import baseline, forcing, sources
 from ascend_patches.drift.download import release_named
-from ascend_patches.drift.examination import Examination
+from ascend_patches.drift.examination import Examination, Verdict, releases_of, verdict_on
 from ascend_patches.drift.findings import ALARMS, STATES, Finding
 from ascend_patches.drift.package import TITLES
-from ascend_patches.drift.usage import symbols_of
+from ascend_patches.drift.usage import Releases
 from ascend_patches.errors import PatchError
 
 SUMMARY = "Say whether another release has changed what the patches rely on."
@@ -27,23 +23,36 @@ SUMMARY = "Say whether another release has changed what the patches rely on."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source",
+        "sources",
+        nargs="*",
         metavar="VERSION|WHEEL|DIR",
-        help="a vLLM version, vllm-ascend==VERSION, or a wheel, sdist or folder of either",
+        help="a vLLM version, vllm-ascend==VERSION, or a wheel, sdist or folder of either. "
+        "Give both packages, as you will install them",
     )
     parser.add_argument(
         "--against",
+        nargs="+",
+        action="extend",
+        default=[],
         metavar="VERSION|WHEEL|DIR",
-        help="compare with this, and show both sides (default: the nearest pinned release)",
+        help="compare with these, and show both sides (default: the nearest pinned release)",
     )
 
 
 def run(args: argparse.Namespace) -> Report:
-    patches = loader.load(site_registries(os.environ))
-    examinations = _examinations(args)
-    found = {patch.id: _findings(patch, examinations) for patch in patches}
-    alarmed = [name for name in found if _worst(found[name]) in ALARMS]
-    notes = list(_notes(args.source, examinations, patches, found))
+    named, against = args.sources, args.against
+    if not named:
+        if len(against) < 2:
+            raise PatchError("name what to examine, as in `drift 0.26.0 vllm-ascend==0.26.0rc1`.")
+        *against, last = against  # `drift --against OLD NEW`
+        named = [last]
+    patches = loader.load(settings.site_registries(os.environ))
+    examinations = _examinations(named, against)
+    releases = releases_of(examinations)
+    verdicts = [verdict_on(patch, examinations) for patch in patches]
+    alarmed = [verdict.patch.id for verdict in verdicts if verdict.needs_attention]
+    safe = {v.patch.toggle: chips for v in verdicts if (chips := forcing.safe_chips(v, releases))}
+    notes = [*_about_builds(named, examinations), *_advice(verdicts, releases)]
     data = {
         "ok": not alarmed,
         "examined": [
@@ -56,105 +65,112 @@ def run(args: argparse.Namespace) -> Report:
         ],
         "patches": [
             {
-                "id": name,
-                "state": _worst(findings),
-                "needs_attention": name in alarmed,
-                "symbols": list(map(asdict, findings)),
+                "id": verdict.patch.id,
+                "state": verdict.state,
+                "needs_attention": verdict.needs_attention,
+                "untested": bool(verdict.untested),
+                "symbols": list(map(asdict, verdict.findings)),
             }
-            for name, findings in found.items()
+            for verdict in verdicts
         ],
+        "safe_to_force": safe,
         "notes": notes,
     }
-    rows = [(name, _worst(findings), _summary(findings)) for name, findings in found.items()]
+    rows = [(verdict.patch.id, verdict.state, _summary(verdict)) for verdict in verdicts]
     sections = [
         ", ".join(str(one.package) for one in examinations),
         table(("PATCH", "STATE", "DETAIL"), rows),
-        *_alarms(found),
+        *alarms(verdicts),
         "\n".join(notes),
+        *(_toggles(safe) if any(verdict.untested for verdict in verdicts) else ()),
         f"Needs attention: {', '.join(alarmed)}." if alarmed else "No patch needs attention.",
     ]
     return Report(data, "\n\n".join(filter(None, sections)), ok=not alarmed)
 
 
-def _examinations(args: argparse.Namespace) -> list[Examination]:
-    packages = sources.open_source(args.source)
-    others = {p.name: p for p in sources.open_source(args.against)} if args.against else {}
-    if others and not any(package.name in others for package in packages):
+def _examinations(named: Sequence[str], against: Sequence[str]) -> list[Examination]:
+    builds = sources.open_sources(named)
+    others = {name: package for name, (_, package) in sources.open_sources(against).items()}
+    if others and not others.keys() & builds.keys():
         raise PatchError(
-            f"--against {args.against} holds no {TITLES[packages[0].name]}. Give the same package "
-            "on both sides; a bare version means vLLM, so write vllm-ascend==VERSION for the other."
+            f"--against {' '.join(against)} holds no {TITLES[next(iter(builds))]}. Give the same "
+            "package on both sides; a bare version means vLLM, so write vllm-ascend==VERSION for "
+            "the other."
         )
-    overrides: dict[str, Version] = {}
-    # It holds for a build at hand, as it would at a start. A version that was typed is meant.
-    if (stated := os.environ.get("VLLM_VERSION", "").strip()) and sources.is_path(args.source):
-        overrides["vllm"] = base_release(stated, "VLLM_VERSION")
-    pins = baseline.load()
-    return [
-        Examination(p, pins[p.name], others.get(p.name), overrides.get(p.name)) for p in packages
-    ]
+    stated, pins = os.environ.get("VLLM_VERSION", "").strip(), baseline.load()
+    examinations = []
+    for name, (text, package) in builds.items():
+        # It holds for a build at hand, as it would at a start. A version that was typed is meant.
+        applies = stated and name == "vllm" and sources.is_path(text)
+        override = base_release(stated, "VLLM_VERSION") if applies else None
+        examinations.append(Examination(package, pins[name], others.get(name), override))
+    return examinations
 
 
-def _findings(patch: Patch, examinations: Sequence[Examination]) -> list[Finding]:
-    examined = {one.package.name for one in examinations}
-    return [finding for one in examinations for finding in one.findings(patch)] + [
-        Finding(
-            str(symbol), kind, "not examined", f"in {TITLES.get(symbol.package, symbol.package)}"
-        )
-        for symbol, kind in symbols_of(patch).items()
-        if symbol.package not in examined
-    ]
-
-
-def _worst(findings: Sequence[Finding]) -> str:
-    return min((finding.state for finding in findings), key=STATES.index)
-
-
-def _summary(findings: Sequence[Finding]) -> str:
-    if _worst(findings) in ("unused", "not examined"):
-        return findings[0].detail
+def _summary(verdict: Verdict) -> str:
+    findings = verdict.findings
+    untested = ["outside its tested range"] if verdict.untested else []
+    if verdict.state in ("unused", "not examined"):
+        return "; ".join((*untested, findings[0].detail))
     counts = Counter(finding.state for finding in findings)
     tally = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
     bases = [f"compared with {f.compared_with}" for f in findings if f.compared_with]
     bases += [
         "by existence and parameters alone" for f in findings if f.place and not f.compared_with
     ]
-    return "; ".join((tally, *dict.fromkeys(bases)))
+    return "; ".join((*untested, tally, *dict.fromkeys(bases)))
 
 
-def _alarms(found: dict[str, list[Finding]]) -> Iterator[str]:
+def alarms(verdicts: Sequence[Verdict]) -> Iterator[str]:
     """Show a symbol once, however many patches share it."""
     users: dict[Finding, list[str]] = {}
-    for name, findings in found.items():
-        for finding in findings:
+    for verdict in verdicts:
+        for finding in verdict.findings:
             if finding.state in ALARMS:
-                users.setdefault(finding, []).append(name)
+                users.setdefault(finding, []).append(verdict.patch.id)
     for finding, names in users.items():
+        role = "read by" if finding.kind == "use" else f"a {finding.kind} of"
         where = f", at {finding.place}" if finding.place else ""
-        lines = (f"a {finding.kind} of {', '.join(names)}{where}", finding.detail, *finding.diff)
+        lines = (f"{role} {', '.join(names)}{where}", finding.detail, *finding.diff)
         yield "\n  ".join((f"{finding.state}: {finding.symbol}", *filter(None, lines)))
 
 
-def _notes(
-    source: str,
-    examinations: Sequence[Examination],
-    patches: Sequence[Patch],
-    found: dict[str, list[Finding]],
-) -> Iterator[str]:
-    if not sources.is_path(source) and (typed := release_named(source)[1]).local:
-        yield f"This is the public release. To examine {typed} itself, give its wheel or folder."
-    for one in examinations:
-        if one.note:
-            yield one.note
-        name = one.package.name
-        spans = (
-            patch.tested_vllm if name == "vllm" else patch.tested_vllm_ascend
-            for patch in patches
-            if any(symbol.package == name for symbol in symbols_of(patch))
-        )
-        for span in dict.fromkeys(span for span in spans if one.release not in span):
+def _about_builds(named: Sequence[str], examinations: Sequence[Examination]) -> Iterator[str]:
+    for text in named:
+        if not sources.is_path(text) and (typed := release_named(text)[1]).local:
+            yield f"This is the public release. To examine {typed}, give its wheel or folder."
+    yield from (one.note for one in examinations if one.note)
+
+
+def _advice(verdicts: Sequence[Verdict], releases: Releases) -> Iterator[str]:
+    untested = [verdict for verdict in verdicts if verdict.untested]
+    for reason in dict.fromkeys(verdict.untested for verdict in untested):
+        yield f"{reason}, so the patches with that range are skipped there."
+    if lacking := [title for name, title in TITLES.items() if name not in releases]:
+        if untested:
             yield (
-                f"{TITLES[name]} {one.release} is outside the tested range {describe_range(span)}, "
-                "so those patches are skipped there until you set ASCEND_PATCH_<ID>=force."
+                f"The {lacking[0]} that you will run may have a patch's fix itself. To learn what "
+                "is safe to force, give both packages in one command."
             )
-    if any(line.startswith("- (") for each in found.values() for f in each for line in f.diff):
+    elif unknown := [verdict.patch.id for verdict in untested if verdict.state == "present"]:
+        yield f"There is nothing to compare {', '.join(unknown)} with. Add --against."
+    forced = settings.parse(os.environ, [verdict.patch for verdict in verdicts]).forced
+    for patch in (verdict.patch for verdict in verdicts if verdict.patch.id in forced):
+        for reason, chips in forcing.harm_of_forcing(patch, releases).items():
+            yield f"Remove {patch.toggle}=force on the {', '.join(chips)}: {reason}."
+    diffs = (finding.diff for verdict in verdicts for finding in verdict.findings)
+    if any(line.startswith("- (") for diff in diffs for line in diff):
         yield "To see the removed statements too, add --against VERSION|WHEEL|DIR."
+
+
+def _toggles(safe: dict[str, list[str]]) -> Iterator[str]:
+    by_chips: dict[str, list[str]] = {}
+    for toggle, chips in safe.items():
+        by_chips.setdefault(", ".join(chips), []).append(f"{toggle}=force")
+    for names, lines in by_chips.items():
+        yield "\n  ".join((f"Safe to force on the {names}:", *lines))
+    yield (
+        "Force no other patch. Run `ascend-patches verify` on the new install."
+        if safe
+        else "Force no patch: none is known to be safe on this release."
+    )

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from ascend_patches.core.registry.records import Symbol
+from ascend_patches.drift import limits
 from ascend_patches.drift.package import Package, module_of
 from ascend_patches.drift.structure import BLOCKS, Statement, flatten
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Definition:
 
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
+        limits.check_code(self.nodes, self.file)
         return tuple(flatten(self.nodes))
 
     @property
@@ -30,7 +32,7 @@ class Definition:
     @property
     def params(self) -> tuple[str, ...] | None:
         """In the order of `inspect.signature`. None if the source does not show a function."""
-        functions = [node for node in self.nodes if isinstance(node, _FUNCTIONS)]
+        functions = [node for node in self.nodes if isinstance(node, FUNCTIONS)]
         if not functions:
             return None
         args = functions[-1].args
@@ -52,18 +54,18 @@ def find(package: Package, symbol: Symbol) -> Definition | None:
         return None
     found = definitions(package, file)
     if symbol.path in found:
-        origin = _follow(package, found[symbol.path])
+        origin = follow(package, found[symbol.path])
         # An imported function is its code. Of a flag or a module, the import is what we rebind.
         return found[symbol.path] if origin.params is None else origin
     # A method is still reached through a module that only imports its class.
     owner, _, rest = symbol.path.partition(".")
     if not rest or owner not in found:
         return None
-    origin = _follow(package, found[owner])
+    origin = follow(package, found[owner])
     return definitions(package, origin.file).get(f"{origin.symbol.path}.{rest}")
 
 
-def _follow(package: Package, definition: Definition) -> Definition:
+def follow(package: Package, definition: Definition) -> Definition:
     """Go through `from x import name`, as far as this package's source shows."""
     seen = {definition.symbol}
     while (source := definition.imported_from) and source not in seen:
@@ -78,15 +80,18 @@ def _follow(package: Package, definition: Definition) -> Definition:
 def definitions(package: Package, file: str) -> dict[str, Definition]:
     """Every name that a module or its classes bind, by dotted path."""
     nodes: dict[str, list[ast.stmt]] = {}
-    for path, node in _bindings(package.parse(file).body, ""):
-        nodes.setdefault(path, []).append(node)
+    try:
+        for path, node in _bindings(package.parse(file).body, ""):
+            nodes.setdefault(path, []).append(node)
+    except RecursionError:
+        raise limits.too_deep(f"{file} of {package}") from None
     module = module_of(file)
     return {path: Definition(Symbol(module, path), file, tuple(nodes[path])) for path in nodes}
 
 
 def _bindings(body: Iterable[ast.stmt], prefix: str) -> Iterator[tuple[str, ast.stmt]]:
     for node in body:
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             yield prefix + node.name, node
             if isinstance(node, ast.ClassDef):
                 yield from _bindings(node.body, f"{prefix}{node.name}.")

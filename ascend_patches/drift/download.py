@@ -1,8 +1,9 @@
 """Fetches a release through pip, so that the user's index settings hold. Nothing is built."""
 
+import errno
 import importlib.util
+import os
 import re
-import shutil
 import subprocess
 import sys
 import urllib.request
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from ascend_patches.drift import limits
 from ascend_patches.drift.package import TITLES
 from ascend_patches.errors import PatchError, summarise
 
@@ -53,7 +55,10 @@ def download(name: str, version: Version, folder: Path) -> Path:
         stdout=sys.__stderr__ if sys.stderr.isatty() else subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
+        preexec_fn=_limit_file_size if os.name == "posix" else None,
     )
+    if f"[Errno {errno.EFBIG}]" in pip.stderr:
+        raise limits.too_large(wanted, limits.MAX_DOWNLOAD, "for a download")
     if pip.returncode == 0:
         return next(folder.glob("*.whl"))
     if log.exists() and (url := _sdist_link(log.read_text(errors="replace"), name, version)):
@@ -63,6 +68,15 @@ def download(name: str, version: Version, folder: Path) -> Path:
         f"the version and `pip config list`. For a source build, give its folder; on a host "
         f"with no index, {_BY_HAND}."
     )
+
+
+def _limit_file_size() -> None:
+    """pip has no option for it."""
+    import resource  # Windows lacks it
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if soft == resource.RLIM_INFINITY or soft > limits.MAX_DOWNLOAD:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limits.MAX_DOWNLOAD, hard))
 
 
 def _cause(stderr: str, version: Version) -> str:
@@ -92,8 +106,12 @@ def _sdist_link(log: str, name: str, version: Version) -> str | None:
 def _fetch(url: str, path: Path) -> Path:
     try:
         with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:
-            shutil.copyfileobj(response, file)
-    except (OSError, HTTPException) as error:
+            stated = int(response.headers.get("Content-Length", 0))
+            while chunk := response.read(1 << 20):
+                if max(stated, file.tell() + len(chunk)) > limits.MAX_DOWNLOAD:
+                    raise limits.too_large(url, limits.MAX_DOWNLOAD, "for a download")
+                file.write(chunk)
+    except (OSError, ValueError, HTTPException) as error:
         raise PatchError(
             f"this release has only an sdist, and {url} cannot be fetched ({summarise(error)}). "
             "Download it yourself, and give drift that file."

@@ -1,6 +1,7 @@
-"""Examines one build for every patch."""
+"""Examines a build of vLLM, of vllm-ascend or of both, for every patch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.version import Version
@@ -10,10 +11,26 @@ from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch, Symbol
 from ascend_patches.drift import references, sources
 from ascend_patches.drift.baseline import Pin
-from ascend_patches.drift.findings import Finding, judge
-from ascend_patches.drift.package import Package
+from ascend_patches.drift.findings import ALARMS, STATES, Finding, judge
+from ascend_patches.drift.package import TITLES, Package
 from ascend_patches.drift.references import Reference, statements_of
-from ascend_patches.drift.usage import uses
+from ascend_patches.drift.usage import Releases, symbols_of, untested, uses
+
+
+@dataclass(frozen=True)
+class Verdict:
+    patch: Patch
+    findings: tuple[Finding, ...]
+    # The tested range that keeps the patch from applying, if one does.
+    untested: str
+
+    @property
+    def state(self) -> str:
+        return min((finding.state for finding in self.findings), key=STATES.index)
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.state in ALARMS or bool(self.untested)
 
 
 class Examination:
@@ -34,12 +51,12 @@ class Examination:
         self.release = base_release(str(version), str(package))
         self._order = references.nearest_first(package, version, pins)
 
-    def findings(self, patch: Patch) -> list[Finding]:
+    def findings(self, patch: Patch, releases: Releases) -> list[Finding]:
         return [
             Finding(str(use.symbol), use.kind, "unused", use.unused)
             if use.unused
             else judge(self.package, use, self._reference(patch, use.symbol))
-            for use in uses(patch, self.package.name, self.release)
+            for use in uses(patch, self.package.name, releases)
         ]
 
     def _reference(self, patch: Patch, symbol: Symbol) -> Reference | None:
@@ -56,3 +73,18 @@ class Examination:
         found = sources.installed(self.package.name)
         # Comparing a folder with itself would prove nothing.
         return found if found and found.folder != self.package.folder else None
+
+
+def releases_of(examinations: Sequence[Examination]) -> Releases:
+    return {one.package.name: one.release for one in examinations}
+
+
+def verdict_on(patch: Patch, examinations: Sequence[Examination]) -> Verdict:
+    releases = releases_of(examinations)
+    examined = [finding for one in examinations for finding in one.findings(patch, releases)]
+    others = [
+        Finding(str(name), kind, "not examined", f"in {TITLES.get(name.package, name.package)}")
+        for name, kind in symbols_of(patch).items()
+        if name.package not in releases
+    ]
+    return Verdict(patch, (*examined, *others), untested(patch, releases))

@@ -8,6 +8,8 @@ from ascend_patches.drift.difference import difference
 from ascend_patches.drift.moves import new_home
 from ascend_patches.drift.package import Package
 from ascend_patches.drift.references import Reference
+from ascend_patches.drift.shapes import shape_of
+from ascend_patches.drift.structure import digests
 from ascend_patches.drift.usage import Use
 
 ALARMS = ("gone", "moved", "changed")
@@ -18,7 +20,7 @@ STATES = (*ALARMS, "present", "unchanged", "unused", "not examined")
 @dataclass(frozen=True)
 class Finding:
     symbol: str
-    kind: str  # target or watch
+    kind: str  # target, watch or use
     state: str
     detail: str = ""
     compared_with: str | None = None
@@ -29,6 +31,8 @@ class Finding:
 
 
 def judge(package: Package, use: Use, reference: Reference | None) -> Finding:
+    if use.kind == "use":
+        return _judge_shape(package, use, reference)
     label, before = (reference.label, reference.statements) if reference else (None, ())
     gone = Finding(str(use.symbol), use.kind, "gone", compared_with=label)
     named = find(package, use.symbol)
@@ -59,6 +63,24 @@ def judge(package: Package, use: Use, reference: Reference | None) -> Finding:
         signature_changed=bool(mismatch),
         diff=diff,
     )
+
+
+def _judge_shape(package: Package, use: Use, reference: Reference | None) -> Finding:
+    """Every fact that held must still hold. More may."""
+    label, before = (reference.label, reference.statements) if reference else (None, ())
+    changed = Finding(str(use.symbol), use.kind, "changed", compared_with=label)
+    shape = shape_of(package, use.symbol)
+    if shape is None:
+        if reference and not before:
+            return replace(changed, state="unused", detail=f"{label} lacks it too")
+        return replace(changed, detail="the patch reads it, and this build has no such name")
+    found = replace(changed, place=shape.place)
+    if reference is None:
+        return replace(found, state="present", detail="checked by existence alone")
+    if set(digests(before)) <= set(digests(shape.facts)):
+        return replace(found, state="unchanged")
+    detail = "the patch reads it, and it is no longer what the patch expects"
+    return replace(found, detail=detail, diff=tuple(difference(before, shape.facts)))
 
 
 def _signature_problem(use: Use, found: Definition) -> str:

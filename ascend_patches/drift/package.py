@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ascend_patches.drift import limits
 from ascend_patches.errors import PatchError, summarise
 
 TITLES = {"vllm": "vLLM", "vllm_ascend": "vllm-ascend"}
@@ -46,9 +47,13 @@ class Package:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 return ast.parse(self.read(file), file)
+        except (RecursionError, MemoryError):  # the latter is the parser's own stack
+            raise limits.too_deep(f"{file} of {self}") from None
         except (SyntaxError, ValueError) as error:
+            if str(error).startswith("too many"):  # brackets, or levels of indentation
+                raise limits.too_deep(f"{file} of {self}") from None
             raise PatchError(
-                f"{file} of {self} does not parse ({summarise(error)}). Mend the file, or "
+                f"{file} of {self} does not parse ({summarise(error)}). Fix the file, or "
                 "run drift on a Python that this release supports."
             ) from None
 

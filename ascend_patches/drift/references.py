@@ -9,6 +9,7 @@ from ascend_patches.core.registry.records import Symbol
 from ascend_patches.drift.baseline import Pin
 from ascend_patches.drift.definitions import find
 from ascend_patches.drift.package import TITLES, Package
+from ascend_patches.drift.shapes import Read, shape_of
 from ascend_patches.drift.structure import Statement, digests
 
 
@@ -22,6 +23,9 @@ class Reference:
 
 
 def in_source(package: Package, symbol: Symbol, label: str) -> Reference:
+    if isinstance(symbol, Read):
+        shape = shape_of(package, symbol)
+        return Reference(label, shape.facts if shape else (), symbol)
     found = find(package, symbol)
     return (
         Reference(label, found.statements, found.symbol) if found else Reference(label, (), symbol)
@@ -29,8 +33,7 @@ def in_source(package: Package, symbol: Symbol, label: str) -> Reference:
 
 
 def statements_of(package: Package, symbol: Symbol) -> tuple[Statement, ...]:
-    found = find(package, symbol)
-    return found.statements if found else ()
+    return in_source(package, symbol, "").statements
 
 
 def nearest_first(package: Package, version: Version, pins: Mapping[Version, Pin]) -> list[Version]:

@@ -1,24 +1,38 @@
 """Finds vLLM and vllm-ascend in a folder, a wheel or an sdist. Nothing in them is run."""
 
 import email
+import fnmatch
 import importlib.util
+import os
 import re
-import tarfile
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from fnmatch import fnmatch
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from ascend_patches.drift import contents
 from ascend_patches.drift.download import download, release_named
 from ascend_patches.drift.package import TITLES, Package, Reader
-from ascend_patches.errors import PatchError, summarise
+from ascend_patches.errors import PatchError
 
-_KEPT = (".py", "METADATA", "PKG-INFO")
+
+def open_sources(texts: Sequence[str]) -> dict[str, tuple[str, Package]]:
+    """Open one build of each package at most, and keep what the user called it."""
+    for text in texts:
+        if not is_path(text):
+            release_named(text)  # a slip in the last must not cost a download of the first
+    found: dict[str, tuple[str, Package]] = {}
+    for text in texts:
+        for package in open_source(text):
+            if package.name in found:
+                raise PatchError(
+                    f"{found[package.name][0]} and {text} both hold {TITLES[package.name]}. Give "
+                    "one build of each package. A bare version means vLLM, so write "
+                    "vllm-ascend==VERSION for the other; to compare two builds, use --against."
+                )
+            found[package.name] = text, package
+    return {name: found[name] for name in TITLES if name in found}
 
 
 def open_source(text: str) -> list[Package]:
@@ -31,7 +45,7 @@ def open_source(text: str) -> list[Package]:
 
 
 def is_path(text: str) -> bool:
-    return bool(text) and Path(text).expanduser().exists()
+    return os.path.exists(os.path.expanduser(text))
 
 
 def open_path(path: Path) -> list[Package]:
@@ -68,53 +82,35 @@ def _in_folder(path: Path) -> Iterator[Package]:
 
 
 def _at(name: str, folder: Path) -> Package:
-    root = folder.parent
-    paths = [*folder.rglob("*.py"), *root.glob(f"{name}-*/METADATA"), *root.glob("PKG-INFO")]
-    files = {path.relative_to(root).as_posix(): path.read_bytes for path in paths}
-    return _package(name, files, folder)
+    return _package(name, contents.of_folder(folder), folder)
 
 
 def _in_archive(path: Path) -> Iterator[Package]:
-    try:
-        contents = dict(_members(path))
-    except (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error) as error:
-        raise PatchError(
-            f"{path} is not a readable wheel or sdist ({summarise(error)}). Download it again."
-        ) from None
-    files = {file: partial(bytes, content) for file, content in contents.items()}
+    files = contents.of_archive(path)
     return (_package(name, files) for name in TITLES if f"{name}/__init__.py" in files)
 
 
-def _members(path: Path) -> Iterator[tuple[str, bytes]]:
-    if path.suffix in (".whl", ".zip"):
-        with zipfile.ZipFile(path) as wheel:
-            yield from ((n, wheel.read(n)) for n in wheel.namelist() if n.endswith(_KEPT))
-        return
-    with tarfile.open(path) as sdist:
-        for member in sdist:
-            if member.isfile() and member.name.endswith(_KEPT):
-                content = sdist.extractfile(member)
-                assert content is not None
-                yield member.name.partition("/")[2], content.read()
-
-
 def _package(name: str, files: Mapping[str, Reader], folder: Path | None = None) -> Package:
-    sources = {f: read for f, read in files.items() if fnmatch(f, f"{name}/*.py")}
+    sources = {
+        f: read for f, read in files.items() if f.startswith(f"{name}/") and f.endswith(".py")
+    }
     return Package(name, _version(name, files), sources, folder)
 
 
 def _version(name: str, files: Mapping[str, Reader]) -> Version | None:
-    records = [f for f in files if f == "PKG-INFO" or fnmatch(f, f"{name}-*.dist-info/METADATA")]
+    records = fnmatch.filter(files, f"{name}-*.dist-info/METADATA") + fnmatch.filter(
+        files, "PKG-INFO"
+    )
     stated = []
     # A broken upgrade leaves two records, and only the code can say which is true.
     if len(records) == 1:
         stated.append(email.message_from_bytes(files[records[0]]()).get("Version", ""))
     if read := files.get(f"{name}/_version.py"):
         text = read().decode(errors="replace")
-        stated += re.findall(r"^__version__\b.*=\s*['\"](.+?)['\"]", text, re.MULTILINE)
+        stated += re.findall(r"^__version__\b[^'\"\n]*['\"]([^'\"\n]+)", text, re.MULTILINE)
     for text in stated:
         try:
             return Version(text)
-        except InvalidVersion:
+        except ValueError:
             continue
     return None

@@ -27,10 +27,10 @@ def flatten(nodes: Iterable[ast.AST], depth: int = 0) -> Iterator[Statement]:
         blocks = {name: getattr(node, name) for name in BLOCKS if hasattr(node, name)}
         for name in blocks:
             setattr(head, name, [])
-        yield _statement(depth, _canonical(head), ast.unparse(head).strip())
+        yield statement(depth, _canonical(head), ast.unparse(head).strip())
         for name, block in blocks.items():
             if block and BLOCKS[name]:
-                yield _statement(depth, name, BLOCKS[name])
+                yield statement(depth, name, BLOCKS[name])
             yield from flatten(block, depth if name == "handlers" else depth + 1)
 
 
@@ -38,7 +38,7 @@ def digests(statements: Iterable[Statement]) -> list[str]:
     return [statement.digest for statement in statements]
 
 
-def _statement(depth: int, form: str, text: str) -> Statement:
+def statement(depth: int, form: str, text: str) -> Statement:
     # Depth counts: moving a statement out of an `if` changes what the code does.
     digest = hashlib.sha256(f"{depth} {form}".encode()).hexdigest()[:6]
     return Statement(digest, "\n".join("    " * depth + line for line in text.splitlines()))

@@ -96,7 +96,16 @@ class Fields:
         return Symbol(*text.split(":"))
 
     def symbols(self, key: str) -> tuple[Symbol, ...]:
-        return tuple(self.symbol(key, text) for text in self.words(key))
+        """`module:Class.{a, b}` is two. A list inside the list, such as an alias, is its items."""
+        found: list[Symbol] = []
+        for item in self._items(key):
+            for node in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+                if not isinstance(node, yaml.ScalarNode):
+                    self.fail(f"{key!r} must be a list of names, each on a line after '- '.", key)
+                short = re.fullmatch(r"([^{]*)\{(.*)\}", node.value.strip())
+                start, ends = (short[1], short[2].split(",")) if short else ("", [node.value])
+                found += (self.symbol(key, start + end.strip()) for end in ends)
+        return tuple(found)
 
     def words(self, key: str, known: Collection[str] | None = None) -> tuple[str, ...]:
         nodes = self._items(key)

@@ -17,7 +17,7 @@ _FORMAT = "1"
 _ACTIONS = ("replace", "wrap", "value")
 _CONDITION_KEYS = ("vllm", "vllm_ascend", "device", "needs", "without", "when")
 _SKIP_KEYS = ("reason", *_CONDITION_KEYS)
-_TARGET_KEYS = ("target", "params", *_ACTIONS, "role", "optional", *_CONDITION_KEYS)
+_TARGET_KEYS = ("target", "params", *_ACTIONS, "role", "optional", "uses", *_CONDITION_KEYS)
 _PATCH_KEYS = (
     *(
         "id",
@@ -88,7 +88,8 @@ def _entries(path: Path, section: str = "patches") -> list[tuple[Fields, Patch]]
 def _patch(entry: Fields, tested: Fields, named: Named) -> Patch:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", entry.text("id")):
         entry.fail("an id names a variable, so it takes only a-z, 0-9 and '_'.", "id")
-    targets = tuple(_target(target, named) for target in entry.children("targets", _TARGET_KEYS))
+    hooks = list(entry.children("targets", _TARGET_KEYS))
+    targets = tuple(_target(hook, named) for hook in hooks)
     if all(target.optional for target in targets):
         entry.fail("'targets' needs at least one target that is not optional.", "targets")
     return Patch(
@@ -115,7 +116,8 @@ def _patch(entry: Fields, tested: Fields, named: Named) -> Patch:
         ),
         targets=targets,
         watches=entry.symbols("watches"),
-        uses=entry.symbols("uses"),
+        # A hook that patches share brings its own.
+        uses=tuple(dict.fromkeys(name for one in (entry, *hooks) for name in one.symbols("uses"))),
         operation=entry.text("operation", "") or None,
         check=entry.symbol("check") if "check" in entry else None,
     )

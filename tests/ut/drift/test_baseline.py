@@ -36,7 +36,7 @@ def test_every_symbol_in_use_on_a_pinned_release_is_pinned():
         for package, releases in PINS.items()
         for release, pin in releases.items()
         for patch in PATCHES
-        for use in uses(patch, package, Version(release.base_version))
+        for use in uses(patch, package, {package: Version(release.base_version)})
         if not use.unused
         and (use.symbol not in pin or (use.kind == "target" and not pin[use.symbol]))
     }

@@ -1,164 +1,23 @@
 """`ascend-patches drift` on small made-up releases, pinned by the real script."""
 
-import functools
-import json
-import runpy
 import subprocess
 import sys
 import tarfile
-import zipfile
-from pathlib import Path
 
 import pytest
 
 from ascend_patches.cli.main import main
-from ascend_patches.core import process
-from ascend_patches.core.registry import loader
-from ascend_patches.drift import baseline
-
-pin_releases = runpy.run_path(str(Path(__file__).parents[2] / "scripts/pin_releases.py"))["main"]
-
-SAMPLER = """\
-from vllm.flags import HAS_TRITON, OTHER
-
-class Base:
-    pass
-
-class Sampler(Base):
-    def apply(self, logits, counts):
-        scale = counts.sum()
-        if scale:
-            logits = logits / scale
-        logits.clamp_(0)
-        return logits
-
-def ban(logits, words):
-    for word in words:
-        logits[word] = 0
-    logits.sync()
-    return logits
-"""
-NEWER = SAMPLER.replace("clamp_(0)", "clamp_(1)")
-REGISTRY = """\
-tested: {vllm: ">=0.20,<0.23"}
-patches:
-  - id: penalties
-    symptom: s
-    why: w
-    watches: [vllm.kernels:kernel]
-    targets:
-      - {target: "vllm.sampler:Sampler.apply", params: [self, logits, counts], replace: "m:f"}
-      - {target: "vllm.sampler:HAS_TRITON", value: "m:f"}
-      - {target: "vllm.late:start", vllm: ">=0.30,<0.31", params: [], wrap: "m:f"}
-      - {target: "triton.runtime.jit:JITFunction.run", params: [self, ...], wrap: "m:f"}
-  - id: words
-    symptom: s
-    why: w
-    skip:
-      - {vllm: ">=0.40", reason: no such target}
-      - {vllm: ">=0.21", needs: [triton], reason: mended on some chips}
-    targets: [{target: "vllm.sampler:ban", params: [logits, ...], replace: "m:f"}]
-  - id: runner
-    symptom: s
-    why: w
-    targets: [{target: "vllm_ascend.runner:sample", params: [logits], replace: "m:f"}]
-"""
-SITE = """\
-patches:
-  - id: ours
-    symptom: s
-    why: w
-    targets: [{target: "vllm.site:hook", params: [x], wrap: "m:f"}]
-"""
-APPLY, BAN, HOOK = "vllm.sampler:Sampler.apply", "vllm.sampler:ban", "vllm.site:hook"
-
-
-def release(folder, version, package="vllm", **modules):
-    defaults = {
-        "vllm": {"sampler": SAMPLER, "site": "def hook(x):\n    return x\n"},
-        "vllm_ascend": {"runner": "def sample(logits):\n    return logits\n"},
-    }
-    (folder / package).mkdir(parents=True)
-    modules = {"__init__": "raise SystemExit('imported')", **defaults[package], **modules}
-    for name, text in modules.items():
-        if text is not None:
-            (folder / package / f"{name}.py").write_text(text)
-    if version:
-        info = folder / f"{package}-{version}.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(
-            f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"
-        )
-        (info / "WHEEL").write_text("Wheel-Version: 1.0\nRoot-Is-Purelib: false\n")
-    return folder
-
-
-def wheel(folder, path):
-    with zipfile.ZipFile(path, "w") as archive:
-        for file in folder.rglob("*"):
-            archive.write(file, file.relative_to(folder))
-    return path
-
-
-@pytest.fixture
-def pin(tmp_path, monkeypatch):
-    """Make the registry and baseline above the built-in ones, with pip seeing only `index`."""
-    registry, pins = tmp_path / "registry.yaml", tmp_path / "pins.json"
-    registry.write_text(REGISTRY)
-    process.manager()
-    monkeypatch.setattr(loader, "BUILT_IN", registry)
-    real_load = baseline.load
-    monkeypatch.setattr(baseline, "load", lambda path=pins: real_load(path))
-    (tmp_path / "index").mkdir()
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
-    monkeypatch.delenv("VLLM_VERSION", raising=False)
-    monkeypatch.delenv("ASCEND_PATCHES_REGISTRY", raising=False)
-    held = tmp_path / "held"
-    release(held / "vllm-0.20.0", "0.20.0")
-    release(held / "vllm-0.22.0", "0.22.0", sampler=NEWER, kernels="def kernel(): return 1")
-    release(held / "vllm-ascend-0.20.0rc1", "0.20.0rc1", "vllm_ascend")
-
-    def pin(*args):
-        return pin_releases([*map(str, args), f"--registry={registry}", f"--baseline={pins}"])
-
-    assert pin("--folder", held) == 0
-    return pin
-
-
-@pytest.fixture
-def build(tmp_path):
-    return functools.partial(release, tmp_path / "build")
-
-
-@pytest.fixture
-def drift(pin, capsys):
-    def drift(*args):
-        code = main(["drift", *map(str, args), "--json"])
-        report = json.loads(capsys.readouterr().out)
-        found = {s["symbol"]: s for patch in report["patches"] for s in patch["symbols"]}
-        return code, {**report, **found}
-
-    return drift
-
-
-@pytest.fixture
-def refusal(pin, capsys):
-    def refusal(*args):
-        assert main(["drift", *map(str, args)]) == 2
-        return capsys.readouterr().err
-
-    return refusal
-
-
-@pytest.fixture
-def site(tmp_path, monkeypatch, pin):
-    (tmp_path / "site.yaml").write_text(SITE)
-    monkeypatch.setenv("ASCEND_PATCHES_REGISTRY", str(tmp_path / "site.yaml"))
-    installed = release(tmp_path / "installed", "0.20.0")
-    monkeypatch.syspath_prepend(installed)
-    monkeypatch.delitem(sys.modules, "vllm", raising=False)
-    return installed
+from tests.support.fake_releases import (
+    APPLY,
+    BAN,
+    HOOK,
+    NEWER,
+    REGISTRY,
+    SAMPLER,
+    SITE,
+    release,
+    wheel,
+)
 
 
 @pytest.mark.parametrize("version", ["0.20.0", "0.20.0+empty", "0.20.0rc1", "0.20.1.dev5+g1a2b3c"])
@@ -213,7 +72,11 @@ def test_against_shows_both_sides(pin, build, tmp_path, capsys):
 
 def test_a_newer_release_is_compared_with_the_newest_pinned(drift, build):
     code, report = drift(build("0.25.0", sampler=NEWER, kernels="def kernel(): return 1"))
-    assert (code, report[APPLY]["compared_with"]) == (0, "pinned vLLM 0.22.0")
+    assert (report[APPLY]["state"], report[APPLY]["compared_with"]) == (
+        "unchanged",
+        "pinned vLLM 0.22.0",
+    )
+    assert code == 1  # its patches would be skipped
     assert "outside the tested range" in report["notes"][0]
 
 
@@ -227,8 +90,11 @@ def test_a_watch_needs_attention_like_a_target(drift, build, kernels, state):
 
 def test_what_the_registry_does_not_use_there_is_no_alarm(drift, build):
     without_ban = NEWER.partition("def ban")[0]
-    code, report = drift(build("0.40.0", sampler=without_ban, kernels="def kernel(): return 1"))
-    assert (code, report[BAN]["detail"]) == (0, "no such target")
+    _, report = drift(build("0.40.0", sampler=without_ban, kernels="def kernel(): return 1"))
+    assert (report["patches"][1]["needs_attention"], report[BAN]["detail"]) == (
+        False,
+        "no such target",
+    )
     assert report["vllm.late:start"]["state"] == "unused"
     assert report["triton.runtime.jit:JITFunction.run"]["state"] == "not examined"
 
@@ -367,30 +233,99 @@ def test_drift_imports_neither_vllm_nor_torch(build):
     assert subprocess.check_output(command, text=True).endswith("1 set()\n")
 
 
-def test_pinning_keeps_earlier_releases_and_no_source_text(pin, drift, build, tmp_path):
-    folder = build("0.21.0", sampler=SAMPLER.replace("sync", "flush"))
-    assert drift(folder)[0] == 1
-    assert pin(wheel(folder, tmp_path / "vllm.whl")) == 0
-    assert drift(folder)[0] == drift(tmp_path / "held/vllm-0.20.0")[0] == 0
-    assert "logits" not in (tmp_path / "pins.json").read_text()
+@pytest.fixture
+def pair(tmp_path):
+    def pair(name, vllm, vllm_ascend, **modules):
+        first = release(tmp_path / name / "vllm", vllm, **modules)
+        return first, release(tmp_path / name / "ascend", vllm_ascend, "vllm_ascend")
+
+    return pair
 
 
-def test_a_value_that_is_an_imported_function_is_pinned_by_its_code(pin, drift, build):
-    folder = build("0.21.0", flags="def HAS_TRITON(): return 1")
-    assert pin(folder) == drift(folder)[0] == 0
-    (folder / "vllm/flags.py").write_text("def HAS_TRITON(): return 2")
-    assert drift(folder)[1]["vllm.sampler:HAS_TRITON"]["state"] == "changed"
+def test_two_sources_are_compared_with_two_others(drift, pair):
+    new, old = pair("new", "0.20.0", "0.20.0", sampler=NEWER), pair("old", "0.21.0", "0.21.0")
+    for against in (["--against", *old], ["--against", old[0], "--against", old[1]]):
+        code, report = drift(*new, *against)
+        assert (code, report[APPLY]["compared_with"]) == (1, "vLLM 0.21.0")
+        assert report["vllm_ascend.runner:sample"]["compared_with"] == "vllm-ascend 0.21.0"
+    assert drift("--against", old[0], new[0])[1][APPLY]["compared_with"] == "vLLM 0.21.0"
 
 
-def test_pinning_says_where_the_registry_is_wrong(pin, build, capsys):
-    assert pin(build("0.30.0")) == 1
-    assert "vLLM 0.30.0, penalties: vllm.late:start is gone" in capsys.readouterr().out
+def test_one_build_of_each_package_is_needed(refusal, tmp_path):
+    assert "both hold vLLM" in refusal(*(tmp_path / "held").glob("vllm-0*"))
+    assert "name what to examine" in refusal("--against", "0.20.0")
+    assert "Fetching" not in refusal("0.20.0", "vllm-ascnd==0.20.0")
 
 
-def test_pinning_fetches_a_release_that_lacks_a_new_symbol(pin, tmp_path):
-    folder = tmp_path / "held/vllm-ascend-0.20.0rc1"
-    (tmp_path / "registry.yaml").write_text(f"{REGISTRY}    watches: [vllm_ascend.runner:step]\n")
-    assert pin() == 2
-    wheel(folder, tmp_path / "index/vllm_ascend-0.20.0rc1-py3-none-any.whl")
-    assert pin() == 0
-    assert "vllm_ascend.runner:step" in (tmp_path / "pins.json").read_text()
+@pytest.fixture
+def fixed_upstream(pin, tmp_path):
+    """vllm-ascend 0.24 has the fix of `penalties`, and of `words` on all but the 310P."""
+    registry = REGISTRY.replace(
+        "    watches:", '    skip: [{vllm_ascend: ">=0.24", reason: it has the fix}]\n    watches:'
+    ).replace(
+        'vllm: ">=0.21", needs: [triton]', 'vllm_ascend: ">=0.24", device: [910b, 910c, "950"]'
+    )
+    (tmp_path / "registry.yaml").write_text(registry)
+
+
+NEWEST = {"sampler": NEWER, "kernels": "def kernel(): return 1"}
+CHIPS = ["910b", "910c", "950", "310p"]
+
+
+def test_the_pair_decides_what_is_in_use(drift, pair, fixed_upstream):
+    vllm, vllm_ascend = pair("new", "0.22.0", "0.24.0")
+    assert drift(vllm)[1][APPLY]["state"] == "changed"
+    code, report = drift(vllm, vllm_ascend)
+    assert (code, report[APPLY]["detail"]) == (0, "it has the fix")
+
+
+def test_an_unchanged_patch_is_safe_to_force_until_upstream_has_its_fix(
+    drift, pair, fixed_upstream
+):
+    _, report = drift(*pair("before", "0.23.0", "0.23.0", **NEWEST))
+    toggles = [f"ASCEND_PATCH_{name}" for name in ("PENALTIES", "WORDS", "RUNNER")]
+    assert report["safe_to_force"] == dict.fromkeys(toggles, CHIPS)
+    _, report = drift(*pair("after", "0.24.0", "0.24.0", **NEWEST))
+    assert report["safe_to_force"] == {toggles[1]: ["310p"], toggles[2]: CHIPS}
+
+
+def test_a_changed_patch_is_not_safe_to_force(pair, fixed_upstream, capsys):
+    assert main(["drift", *map(str, pair("new", "0.23.0", "0.23.0"))]) == 1
+    assert [line.strip() for line in capsys.readouterr().out.splitlines() if "=force" in line] == [
+        "ASCEND_PATCH_WORDS=force",
+        "ASCEND_PATCH_RUNNER=force",
+    ]
+
+
+def test_a_patch_with_nothing_to_compare_is_not_safe_to_force(drift, pair, site, tmp_path):
+    (tmp_path / "site.yaml").write_text(f'tested: {{vllm: "<0.20"}}\n{SITE}')
+    _, report = drift(site, pair("new", "0.20.0", "0.20.0")[1])
+    assert report["safe_to_force"] == {}
+    assert "nothing to compare ours with" in report["notes"][-1]
+    _, report = drift(*pair("newer", "0.20.0", "0.20.0"))
+    assert report["safe_to_force"] == {"ASCEND_PATCH_OURS": CHIPS}
+
+
+def test_without_vllm_ascend_nothing_is_safe_to_force(build, fixed_upstream, capsys):
+    assert main(["drift", str(build("0.24.0", **NEWEST))]) == 1
+    text = capsys.readouterr().out
+    assert "=force" not in text
+    assert "give both packages" in text
+
+
+def test_a_force_that_is_set_and_would_do_harm_is_named(drift, pair, fixed_upstream, monkeypatch):
+    monkeypatch.setenv("ASCEND_PATCH_WORDS", "force")
+    _, report = drift(*pair("new", "0.24.0", "0.24.0", **NEWEST))
+    assert "Remove ASCEND_PATCH_WORDS=force on the 910b, 910c, 950:" in report["notes"][-1]
+
+
+@pytest.mark.parametrize(("span", "code"), [("<0.20", 1), ("<0.21", 0)])
+def test_a_release_outside_a_sites_tested_range_needs_attention(
+    drift, build, site, tmp_path, span, code
+):
+    (tmp_path / "site.yaml").write_text(f'tested: {{vllm: "{span}"}}\n{SITE}')
+    exit_code, report = drift(build("0.20.0"))
+    assert (exit_code, report[HOOK]["state"]) == (code, "unchanged")
+    assert [patch["id"] for patch in report["patches"] if patch["needs_attention"]] == [
+        "ours"
+    ] * code

@@ -5,11 +5,14 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
+from packaging.version import Version
+
 from ascend_patches.cli.main import main
 
 SITE_PACKAGES = Path(metadata.distribution("vllm").locate_file(""))
 MODULE = "vllm/v1/worker/gpu/metrics/logits.py"
 TARGET = "vllm.v1.worker.gpu.metrics.logits:get_num_nans"
+PROMPT_LEN = "vllm.v1.worker.gpu.states:RequestState.prompt_len"
 
 
 def drift(folder, capsys):
@@ -30,7 +33,11 @@ def test_an_edited_copy_is_caught(tmp_path, capsys):
         shutil.copyfile(source, copy)
     module = tmp_path / MODULE
     module.write_text(module.read_text().replace("return num_nans", "return num_nans + 1"))
+    states = tmp_path / "vllm/v1/worker/gpu/states.py"
+    states.write_text(states.read_text().replace("self.prompt_len", "self.prompt_length"))
     code, found = drift(tmp_path, capsys)
     assert code == 1
-    assert [name for name in found if found[name]["state"] == "changed"] == [TARGET]
+    # No patch reads the V2 sampler's states before 0.17.
+    renamed = {PROMPT_LEN} if Version(metadata.version("vllm")).minor >= 17 else set()
+    assert {name for name in found if found[name]["state"] == "changed"} == {TARGET, *renamed}
     assert "+     return num_nans + 1" in found[TARGET]["diff"]
