@@ -31,10 +31,15 @@ def start(
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     triton = chip != "310p" if triton is None else triton
     npu.install(chip, triton=triton)
+    from ascend_patches_testbed.npu import generators
+
+    generators.install()
     if triton:
         from ascend_patches_testbed.npu import launches
 
         launches.install(chip)
+    # An Ascend host builds vLLM with no CUDA extension, and the one in the wheel cannot load.
+    sys.modules["vllm.cumem_allocator"] = None
     _inspect_models_in_this_process()
 
 

@@ -39,8 +39,8 @@ def main() -> None:
 def _as_options(arguments: dict[str, object]) -> list[str]:
     options = []
     for name, value in arguments.items():
-        options.append("--" + name.replace("_", "-"))
-        if value is not True:
+        options.append(("--no-" if value is False else "--") + name.replace("_", "-"))
+        if not isinstance(value, bool):
             options.append(value if isinstance(value, str) else json.dumps(value))
     return options
 

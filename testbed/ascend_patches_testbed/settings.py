@@ -43,5 +43,6 @@ def engine_arguments(**overrides: Any) -> dict[str, Any]:
         "max_num_seqs": 8,
         "num_gpu_blocks_override": 32,
         "additional_config": additional,
+        "use_tqdm_on_load": False,
         **overrides,
     }

@@ -2,7 +2,8 @@
 
 Its words are `w000` to `w996`, written with no spaces, and three special tokens. Left alone it
 counts around a ring of four (`w008 w009 w010 w011 w008 ...`), so draft tokens are often right.
-Its next choices are the rest of the ring and the end of the text. No two logits of a row are equal.
+Its next choices are the rest of the ring and the end of the text. A quarter of the rings lead to
+`</think>`, and a quarter to `</s>`. No two logits of a row are equal.
 
     python -m ascend_patches_testbed.tiny_model FOLDER    # writes FOLDER/model and FOLDER/eagle
 """
@@ -26,6 +27,7 @@ MAX_LENGTH = 512
 _SPECIAL = {THINK: "<think>", END_THINK: "</think>", EOS: "</s>"}
 # The ring's next word, the one after, a far word, the end, the ring's rest, and more far words.
 _BEST = (4.0, 3.25, 2.75, 2.25, 1.75, 1.25, 0.75, 0.25, -0.25, -0.75)
+_ENDS_OF_RINGS = {3: END_THINK, 14: EOS}  # by state modulo 16
 
 Weights = dict[str, NDArray[np.float64]]
 
@@ -49,6 +51,8 @@ def _table() -> NDArray[np.float64]:
         row[:] = -4 - rng.permutation(VOCAB) / 128
         best = [*ring[:2], far[0], EOS, *ring[2:], *far[1:]]
         row[best] = _BEST + rng.integers(-12, 13, len(best)) / 128
+        if special := _ENDS_OF_RINGS.get(state % 16):
+            row[[special, ring[0]]] = row[[ring[0], special]]
     table.flags.writeable = False
     return table
 

@@ -1,1 +1,1 @@
-"""Real vLLM engines on the CPU testbed, each in a process of its own."""
+"""vllm-ascend's own engines on the mocked chip, against a plain reference."""

@@ -1,6 +1,6 @@
 """The chip's attention operators, in torch: plain causal attention over a paged cache.
 
-Only these functions read a cache, so they keep every chip's in one layout: a row for each slot.
+Only these functions read a cache, so they keep every chip's in one layout, that of `_paged`.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 Lengths = Tensor | Sequence[int]
-_CAUSAL = 3  # the operator's `sparse_mode`
+_NO_MASK, _CAUSAL = 0, 3  # the operator's `sparse_mode`
 
 
 def _npu_reshape_and_cache(
@@ -20,7 +20,8 @@ def _npu_reshape_and_cache(
     tokens = torch.nonzero(slot_indices[: len(key)] >= 0).flatten()
     slots = slot_indices[tokens].long()
     for new, cache in ((key, key_cache), (value, value_cache)):
-        cache.view(-1, *new.shape[1:])[slots] = new[tokens]
+        blocks = _paged(cache, *new.shape[1:])
+        blocks[slots // blocks.shape[1], slots % blocks.shape[1]] = new[tokens]
 
 
 def npu_scatter_pa_kv_cache(
@@ -48,9 +49,10 @@ def npu_fused_infer_attention_score(
     input_layout: str,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    if (sparse_mode, input_layout) != (_CAUSAL, "TND"):
-        raise NotImplementedError("the testbed has plain causal attention only: use a Llama")
     new = torch.as_tensor(actual_seq_lengths).diff(prepend=torch.tensor([0]))
+    is_causal = sparse_mode == _CAUSAL or (sparse_mode == _NO_MASK and new.max() == 1)
+    if not is_causal or input_layout != "TND":
+        raise NotImplementedError("the testbed has plain causal attention only: use a Llama")
     if block_table is None:
         return _without_cache(query, key, value, new, scale), None
     paged = key, value, block_table, num_key_value_heads
@@ -73,9 +75,14 @@ def _npu_paged_attention(**named: Any) -> None:
     _npu_paged_attention_splitfuse(seq_len=[1] * len(named["context_lens"]), **named)
 
 
+def _paged(cache: Tensor, heads: int, head_size: int) -> Tensor:
+    """As `[blocks, block_size, heads, head_size]`."""
+    return cache.view(len(cache), -1, heads, head_size)
+
+
 def _without_cache(query: Tensor, key: Tensor, value: Tensor, new: Tensor, scale: float) -> Tensor:
-    slots = (new.cumsum(0) - new)[:, None] + torch.arange(int(new.max()))
-    return _attend(query, key, value, slots, new, new, scale)
+    rows = (new.cumsum(0) - new)[:, None] + _positions(new)
+    return _attend(query, key[rows], value[rows], new, new, scale)
 
 
 def _with_cache(
@@ -88,31 +95,29 @@ def _with_cache(
     total: Lengths,
     scale: float,
 ) -> Tensor:
-    keys, values = (cache.view(-1, kv_heads, query.shape[-1]) for cache in (key_cache, value_cache))
+    keys, values = (_paged(cache, kv_heads, query.shape[-1]) for cache in (key_cache, value_cache))
     new, total = torch.as_tensor(new), torch.as_tensor(total)[: len(new)]
-    block_size = len(keys) // len(key_cache)
-    positions = torch.arange(int(total.max()))
-    slots = block_table[: len(new), positions // block_size] * block_size + positions % block_size
-    return _attend(query, keys, values, slots, new, total, scale)
+    positions, block_size = _positions(total), keys.shape[1]
+    slots = block_table[: len(new)].gather(1, positions // block_size), positions % block_size
+    return _attend(query, keys[slots], values[slots], new, total, scale)
+
+
+def _positions(lengths: Tensor) -> Tensor:
+    """A row `0, 1, ...` for each length, padded with zeros."""
+    positions = torch.arange(int(lengths.max()))
+    return positions * (positions < lengths[:, None])
 
 
 def _attend(
-    query: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    slots: Tensor,
-    new: Tensor,
-    total: Tensor,
-    scale: float,
+    query: Tensor, keys: Tensor, values: Tensor, new: Tensor, total: Tensor, scale: float
 ) -> Tensor:
-    """Request r has `total[r]` tokens, at `slots[r]`. The last `new[r]` are rows of `query`."""
-    offsets, positions = torch.arange(int(new.max())), torch.arange(slots.shape[1])
+    """Request r has `total[r]` tokens in `keys[r]`. The last `new[r]` are rows of `query`."""
+    offsets, positions = torch.arange(int(new.max())), torch.arange(keys.shape[1])
     is_new = offsets < new[:, None]
     rows = ((new.cumsum(0) - new)[:, None] + offsets) * is_new
-    slots = torch.where(positions < total[:, None], slots, slots[:, :1]).long()
     visible = positions <= ((total - new)[:, None] + offsets)[..., None]
     padded = torch.nn.functional.scaled_dot_product_attention(
-        *(heads.float().transpose(1, 2) for heads in (query[rows], keys[slots], values[slots])),
+        *(heads.float().transpose(1, 2) for heads in (query[rows], keys, values)),
         attn_mask=visible[:, None],
         scale=scale,
         enable_gqa=True,

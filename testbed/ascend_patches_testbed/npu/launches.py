@@ -16,6 +16,8 @@ MAX_PROGRAMS = 65_535
 GRID_TOO_LARGE = "grid should be less than 65536!"
 GRID_EMPTY = "KernelLaunch failed because value 0 for parameter coreDim is invalid."
 NO_TRITON = "bishengir-compile: for the --target option: Cannot find option named 'Ascend310P3'!"
+# Kernels that users have seen Ascend's compiler reject.
+NOT_COMPILED = {"_topk_topp_kernel": "MLIRCompilationError: PassManager::run failed"}
 
 
 class LaunchError(RuntimeError):
@@ -45,7 +47,7 @@ def install(profile: str) -> None:
         named = {key: value for key, value in options.items() if key in executor.arg_names}
         arguments = inspect.getcallargs(executor.fn, *args, **named)
         grid = executor.grid(arguments) if callable(executor.grid) else executor.grid
-        if reason := refusal(math.prod(grid), profile):
+        if reason := refusal(math.prod(grid), profile) or NOT_COMPILED.get(name):
             raise LaunchError(f"{reason} [{name}, grid {grid}]")
         if name in IN_TORCH:
             IN_TORCH[name](**arguments)

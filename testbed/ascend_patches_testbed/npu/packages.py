@@ -21,6 +21,9 @@ def install(chip):
     provide("vllm_ascend.meta_registration")  # shapes of the compiled operators, for graphs
     torch.ops._C_ascend.npu_apply_top_k_top_p = operators.npu_top_k_top_p
     vars(torch.ops._C_ascend).update(_by_name(layers.VLLM_ASCEND_OPERATORS))
+    # A worker registers these for debugging, and never calls them.
+    torch.library.define("_C_ascend::device_print", "(str text) -> ()")
+    torch.library.define("_C_ascend::device_print_tensor", "(Tensor tensor) -> ()")
     # On a real host, importing torch loads torch_npu, which adds `torch.npu`.
     torch.npu = importlib.import_module("torch_npu.npu")
     for name in ("npu.utils", "npu.streams", "npu.memory", "profiler", "_C._distributed_c10d"):
@@ -90,8 +93,13 @@ def _provide_runtime(chip):
     provide("torch_npu.npu.memory", **counters, **_types("NPUPluggableAllocator", "MemPool"))
     # torch_npu is torch's accelerator, and vLLM asks by that name too.
     vars(torch.accelerator).update(
-        counters, get_memory_info=counters["mem_get_info"], synchronize=streams.synchronize
+        counters,
+        get_memory_info=counters["mem_get_info"],
+        synchronize=streams.synchronize,
+        set_stream=streams.set_stream,
+        current_stream=streams.current_stream,
     )
+    torch.Stream, torch.Event = streams.Stream, streams.Event
     provide(
         "torch_npu.npu",
         is_available=lambda: True,
@@ -110,11 +118,12 @@ def _provide_runtime(chip):
         Stream=streams.Stream,
         Event=streams.Event,
         stream=streams.stream,
+        set_stream=streams.set_stream,
         current_stream=streams.current_stream,
         default_stream=streams.default_stream,
         synchronize=streams.synchronize,
         **_types("NPUGraph", "ExternalEvent"),
-        **_unmocked("graph", "graph_pool_handle", "set_stream"),
+        **_unmocked("graph", "graph_pool_handle"),
         **counters,
     )
 

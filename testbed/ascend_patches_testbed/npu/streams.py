@@ -61,15 +61,20 @@ class Event:
         return True
 
 
-_stack = [Stream()]
+_default = Stream()
+_stack = [_default]
 
 
 def default_stream(device=None):
-    return _stack[0]
+    return _default
 
 
 def current_stream(device=None):
     return _stack[-1]
+
+
+def set_stream(stream):
+    _stack[-1] = stream
 
 
 @contextmanager

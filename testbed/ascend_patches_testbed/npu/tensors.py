@@ -3,6 +3,8 @@
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ascend_patches_testbed.npu.generators import ChipGenerator
+
 
 def _on_cpu(value):
     if isinstance(value, str) and value.partition(":")[0] == "npu":
@@ -17,9 +19,13 @@ class _KeepOnCpu(TorchFunctionMode):
             return args[0].clone()
         if func is torch.device or func is torch.Tensor.to:
             args = tuple(map(_on_cpu, args))
+        if func is torch.Tensor.to and kwargs.get("non_blocking"):
+            kwargs["copy"] = True  # a transfer, whose source the next step may overwrite
         for key in kwargs.keys() & {"device", "type"}:
             kwargs[key] = _on_cpu(kwargs[key])
         kwargs.pop("pin_memory", None)
+        if isinstance(kwargs.get("generator"), ChipGenerator):
+            kwargs["generator"].begin_draw()
         return func(*args, **kwargs)
 
 
