@@ -60,7 +60,8 @@ def _wait_for_all(group: Any) -> None:
 def _model(config: Any, device: torch.device) -> Model:
     model = config.model_config
     is_v2 = getattr(config, "use_v2_model_runner", None)
-    is_v2 = envs.VLLM_USE_V2_MODEL_RUNNER if is_v2 is None else is_v2
+    if is_v2 is None:  # the oldest releases have only the variable, and the newest only V2
+        is_v2 = getattr(envs, "VLLM_USE_V2_MODEL_RUNNER", True)
     samples = model.runner_type == "generate"
     text = model.hf_text_config
     rope = getattr(text, "rope_parameters", None) or getattr(text, "rope_scaling", None) or {}

@@ -5,10 +5,6 @@ import os
 import signal
 import subprocess
 
-import ascend_patches_testbed as testbed
-
-TIMEOUT_S = 600
-
 
 def clean_environment():
     """Ours, less any setting of vLLM or of the patches that the developer's shell holds."""
@@ -16,15 +12,6 @@ def clean_environment():
     dropped = ("ASCEND_PATCH", "VLLM_", "PYTHONDONTWRITEBYTECODE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return {**kept, "OMP_NUM_THREADS": "1"}
-
-
-def environment(runner, device, **extra):
-    """For an engine on the profile `device`. With None, vLLM does not load our plugin at all."""
-    if device is None:
-        patches = {"VLLM_PLUGINS": "ascend_patches_testbed"}
-    else:
-        patches = {"ASCEND_PATCHES_DEVICE": device}
-    return {**clean_environment(), **testbed.environment(runner), **patches, **extra}
 
 
 @contextlib.contextmanager
@@ -46,14 +33,6 @@ def started(command, env, log):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-
-
-def run(command, env, log):
-    """The output of a command that must succeed."""
-    with started(command, env, log) as process:
-        code = process.wait(TIMEOUT_S)
-    assert code == 0, tail(log)
-    return log.read_text()
 
 
 def tail(log):

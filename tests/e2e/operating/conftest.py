@@ -1,0 +1,119 @@
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import httpx
+import pytest
+from ascend_patches_testbed import tiny_model
+
+from tests.e2e.operating import processes
+
+ROOT = Path(__file__).parents[3]
+RUNNER = "v2" if version("vllm").startswith("0.35") else "v1"
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return "{}:{}".format(*probe.getsockname())
+
+
+def eventually(read, seconds=60):
+    """The first reading that is true, or else the last."""
+    deadline = time.monotonic() + seconds
+    while not (reading := read()) and time.monotonic() < deadline:
+        time.sleep(0.3)
+    return reading
+
+
+class Server:
+    def __init__(self, folder, **settings):
+        self.folder, self.address, self.log = folder, free_address(), folder / "serve.log"
+        self.http = httpx.Client(base_url=f"http://{self.address}", trust_env=False, timeout=300)
+        self.env = {
+            **processes.clean_environment(),
+            "PYTHONPATH": os.pathsep.join((str(ROOT), os.environ["PYTHONPATH"])),
+            "ASCEND_PATCHES_LIVE_DIR": str(folder),
+            "XDG_CACHE_HOME": str(folder),
+            **settings,
+        }
+
+    @contextlib.contextmanager
+    def running(self):
+        (model := self.folder / "model").mkdir()
+        tiny_model.write_model(model)
+        command = [sys.executable, "-m", f"{__package__}.faulty_server", model]
+        command += [
+            "--served-model-name=tiny",
+            "--tensor-parallel-size=2",
+            "--model-runner",
+            RUNNER,
+        ]
+        with processes.started(
+            [*command, "--port", self.address.split(":")[1]], self.env, self.log
+        ) as process:
+            ready = "Application startup complete"
+            eventually(lambda: ready in self.log.read_text() or process.poll() is not None, 600)
+            assert ready in self.log.read_text(), processes.tail(self.log)
+            yield self
+
+    def command(self, *arguments):
+        command = [sys.executable, "-m", "ascend_patches", *arguments, "--json"]
+        done = subprocess.run(command, env=self.env, stdout=subprocess.PIPE, timeout=120)
+        return done.returncode, json.loads(done.stdout)
+
+    def ranks(self, patch):
+        workers = self.command("status", "--live")[1]["workers"]
+        return [record for w in workers for record in w["patches"] if record["id"] == patch]
+
+    def words(self, count):
+        """Stream a greedy answer that the penalties steer."""
+        request = {"model": "tiny", "prompt": tiny_model.text(8), "temperature": 0, "stream": True}
+        request |= {"frequency_penalty": 0.3, "ignore_eos": True, "return_token_ids": True}
+        with self.http.stream(
+            "POST", "/v1/completions", json=request | {"max_tokens": count}
+        ) as answer:
+            for line in answer.raise_for_status().iter_lines():
+                if line.startswith("data: {"):
+                    yield from json.loads(line[6:])["choices"][0]["token_ids"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("serve"), ASCEND_PATCHES_AUDIT="0.25").running() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def prometheus(server):
+    """Ask a real Prometheus that scrapes the server, and has our alert rules."""
+    address, config = free_address(), server.folder / "prometheus.yaml"
+    scrape = {"job_name": "vllm", "static_configs": [{"targets": [server.address]}]}
+    periods = {"scrape_interval": "3s", "scrape_timeout": "3s", "evaluation_interval": "1s"}
+    rules = [str(ROOT / "deploy" / "alerts.yaml")]
+    config.write_text(
+        json.dumps({"global": periods, "scrape_configs": [scrape], "rule_files": rules})
+    )
+    command = ["prometheus", f"--config.file={config}", f"--web.listen-address={address}"]
+    command.append(f"--storage.tsdb.path={server.folder / 'series'}")
+    env = {"PATH": os.environ["PATH"]}
+
+    def query(expression):
+        with contextlib.suppress(httpx.HTTPError):
+            url = f"http://{address}/api/v1/query"
+            answer = httpx.get(
+                url, params={"query": expression}, trust_env=False
+            ).raise_for_status()
+            return [series["metric"] for series in answer.json()["data"]["result"]]
+        return []
+
+    with processes.started(command, env, server.folder / "prometheus.log"):
+        yield lambda expression, count: eventually(
+            lambda: len(found := query(expression)) == count and found
+        )
