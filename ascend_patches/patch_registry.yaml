@@ -200,7 +200,7 @@ patches:
       - vllm.model_executor.layers.utils:apply_penalties
     uses:
       - &v1_strengths vllm.v1.sample.metadata:SamplingMetadata.{no_penalties, prompt_token_ids,
-        repetition_penalties, frequency_penalties, presence_penalties}
+        repetition_penalties, frequency_penalties, presence_penalties, logitsprocs}
     targets:
       - target: vllm.v1.sample.sampler:Sampler.apply_penalties
         params: [logits, sampling_metadata, output_token_ids]
@@ -307,6 +307,7 @@ patches:
         replace: ascend_patches.features.bad_words.v1:apply_bad_words_with_drafts
       - *join_all_drafts
       - *join_each_draft
+      - *watch_outputs
       - *note_shard
 
   - id: v1_async_history

@@ -13,9 +13,12 @@ class Tiling:
     warps_per_core: int  # 1 where a core runs one program at a time
     gather: int  # Ascend loops over a gather's lanes one by one, so it wants few
     dense: int
+    listing: int  # a tile of the vocabulary whose tokens one program lists, one by one
     rotary: int
     # A request goes to the dense sweep once it has seen this share of the vocabulary.
     sparse_share: float
+    # CANN gives a scatter along longer rows to the slow AI CPU, which copies the whole tensor.
+    scatter: int = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,22 @@ class Profile:
 
 # No chip has measured this sparse_share: `ascend-patches bench --save` replaces it.
 _ASCEND_TILING = Tiling(
-    cores=40, warps_per_core=1, gather=128, dense=2048, rotary=2048, sparse_share=1 / 128
+    cores=40,
+    warps_per_core=1,
+    gather=128,
+    dense=2048,
+    listing=2048,
+    rotary=2048,
+    sparse_share=1 / 128,
 )
 _GPU_TILING = Tiling(
-    cores=132, warps_per_core=64, gather=128, dense=1024, rotary=2048, sparse_share=1 / 24
+    cores=132,
+    warps_per_core=64,
+    gather=128,
+    dense=1024,
+    listing=256,
+    rotary=2048,
+    sparse_share=1 / 24,
 )
 _910B = Profile("910b", frozenset({"ascend", "triton", "grid_limit"}), _ASCEND_TILING)
 
@@ -40,7 +55,7 @@ PROFILES = {
         _910B,
         replace(_910B, name="910c"),
         replace(_910B, name="950"),
-        Profile("310p", frozenset({"ascend"}), _ASCEND_TILING),
+        Profile("310p", frozenset({"ascend"}), replace(_ASCEND_TILING, scatter=47_104)),
         Profile("cuda", frozenset({"triton"}), _GPU_TILING),
         Profile("cpu", frozenset(), _ASCEND_TILING),
     )

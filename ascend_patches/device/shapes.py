@@ -27,9 +27,6 @@ class Shape:
     def stride(self, axis: Any = slice(None)) -> Any:
         return tuple(math.prod(self.shape[n + 1 :]) for n in range(len(self.shape)))[axis]
 
-    def new_empty(self, shape: tuple[int, ...]) -> "Shape":
-        return Shape(self.dtype, *shape)
-
     def get_device(self) -> int:
         return 0
 
@@ -41,6 +38,6 @@ def ints(*shape: int) -> Shape:
     return Shape("i32", *shape)
 
 
-def prepared(prepare: Callable[..., Any], *state: Shape) -> Callable[..., object]:
+def prepared(prepare: Callable[..., Any], *state: Shape | int) -> Callable[..., object]:
     """For a launch that is made once for its tables, and then called at each step."""
     return lambda *step: prepare(*state)(*step)

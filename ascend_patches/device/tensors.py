@@ -15,18 +15,9 @@ def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
-def flat_view(logits: torch.Tensor) -> torch.Tensor:
-    """View all rows as one, padding included: a cell is `row * stride(0) + column * stride(1)`."""
-    last = sum((size - 1) * step for size, step in zip(logits.shape, logits.stride(), strict=True))
-    return logits.as_strided((last + 1,), (1,))
-
-
-def put(flat: torch.Tensor, cells: torch.Tensor, values: torch.Tensor) -> None:
-    if "triton" in runtime.profile.capabilities:
-        flat.index_put_((cells,), values)
-    else:
-        # CANN does not list IndexPut for the 310P, and vllm-ascend has seen it fail there.
-        flat.scatter_(0, cells.long(), values)
+def has_index_put() -> bool:
+    """CANN does not list IndexPut for the 310P, and vllm-ascend has seen it fail there."""
+    return "triton" in runtime.profile.capabilities
 
 
 def check_logits(logits: torch.Tensor, rows: int) -> None:
@@ -53,13 +44,23 @@ def penalise(
     return torch.where(seen & active, wide.to(logits.dtype), logits)
 
 
-def repeat_a_chosen(
-    tokens: torch.Tensor, chosen: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Aim each row's idle lanes at one of its chosen tokens, so that a scatter needs no mask.
+def put_columns(logits: torch.Tensor, columns: torch.Tensor, values: torch.Tensor) -> None:
+    """Write `values` at each row's `columns`, both `[rows, n]`. Skip a column outside the row.
 
-    Return the columns, and which rows have a chosen token at all; the others aim at column 0.
+    Lanes that share a column must share a value. Each scatter has the one form that CANN keeps
+    off the AI CPU: two axes, along the last, with rows no longer than the profile says.
     """
     # Ascend's vector unit orders floats, not integers.
-    stand_in = torch.where(chosen, tokens.float(), -1.0).amax(1, keepdim=True)
-    return torch.where(chosen, tokens.float(), stand_in.clamp(min=0)).long(), stand_in >= 0
+    places = columns.float()
+    lanes = torch.arange(columns.shape[1], dtype=torch.float32, device=columns.device)
+    width = runtime.profile.tiling.scatter
+    for start in range(0, logits.shape[1], width):
+        part = logits[:, start : start + width]
+        inside = (places >= start) & (places < start + part.shape[1])
+        # A scatter has no mask. An idle lane repeats a live one, or rewrites the first column.
+        live = torch.where(inside, lanes, -1.0).amax(1, keepdim=True)
+        lane, has_live = live.clamp(min=0).long(), live >= 0
+        its_place = torch.where(has_live, places.gather(1, lane), float(start))
+        its_value = torch.where(has_live, values.gather(1, lane), part[:, :1])
+        targets = (torch.where(inside, places, its_place) - start).long()
+        part.scatter_(1, targets, torch.where(inside, values, its_value))

@@ -106,7 +106,7 @@ class Lists(Driver):
 
     def process(self, logits):
         rows = self.host_rows()
-        penalty_ops.apply(logits, rows, self.prompts, self.strengths, self.first_token)
+        penalty_ops.apply(logits, rows, self.prompts, self.strengths, self.first_token, self)
         return logits
 
     def advance(self, tokens):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import triton
 import triton.language as tl
 
+from ascend_patches.device.bounds import clamp
 from ascend_patches.device.launch import Launcher, programs_for
 
 if TYPE_CHECKING:
@@ -16,33 +17,45 @@ if TYPE_CHECKING:
 _WORDS_AT_ONCE = 64
 
 
-@triton.jit(do_not_specialize=["logits", "stride", "slots", "inputs", "local_positions", "rows"])
+@triton.jit(
+    do_not_specialize=[
+        "logits",
+        "stride",
+        "slots",
+        "inputs",
+        "local_positions",
+        "rows",
+        "slot_count",
+    ]
+)
 def ban_words(
     logits, stride, slots, inputs, local_positions, rows, tables, histories, total_lens,
-    TABLE_STRIDE: tl.constexpr, HISTORY_STRIDE: tl.constexpr,
-    WORDS: tl.constexpr,
+    slot_count, TABLE_STRIDE: tl.constexpr, HISTORY_STRIDE: tl.constexpr,
+    VOCAB: tl.constexpr, WORDS: tl.constexpr,
 ):  # fmt: skip
-    """`logits [rows, vocabulary]`; `slots`, `inputs` and `local_positions` are `[rows]`.
+    """`logits [rows, VOCAB]`; `slots`, `inputs` and `local_positions` are `[rows]`.
 
     `tables` is laid out as v2_ops.py describes: each level is one contiguous load,
     and the walk back through the history stops once no word can still match.
     """
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
-        slot = tl.load(slots + row).to(tl.int64)
-        position = tl.load(local_positions + row).to(tl.int32)
-        table = tables + tl.maximum(slot, 0) * TABLE_STRIDE
-        history = histories + tl.maximum(slot, 0) * HISTORY_STRIDE
-        total = tl.load(total_lens + tl.maximum(slot, 0))
+        given = tl.load(slots + row).to(tl.int64)
+        slot = clamp(given, 0, slot_count - 1)
+        position = clamp(tl.load(local_positions + row).to(tl.int32), 0, row)
+        table, history = tables + slot * TABLE_STRIDE, histories + slot * HISTORY_STRIDE
+        total = clamp(tl.load(total_lens + slot), 0, HISTORY_STRIDE)
         known = total - tl.load(table) + position
-        first = tl.load(table + 1)
-        words = tl.where(slot < 0, 0, tl.load(table + 2) - first)
+        first = clamp(tl.load(table + 1), 0, TABLE_STRIDE)
+        second = clamp(tl.load(table + 2), first, TABLE_STRIDE)
+        words = tl.where(slot == given, second - first, 0)
         for start in range(0, words, WORDS):
             lanes = start + tl.arange(0, WORDS)
             # A word that fails to match has its banned token set to -1.
             banned = tl.load(table + first + lanes, mask=lanes < words, other=-1).to(tl.float32)
+            banned = tl.where(banned < VOCAB, banned, -1.0)
             level = 1
-            begin = tl.load(table + 2)
-            size = tl.load(table + 3) - begin
+            begin = second
+            size = clamp(tl.load(table + 3), begin, TABLE_STRIDE) - begin
             undecided = size > start
             while undecided:
                 expected = tl.load(table + begin + lanes, mask=lanes < size, other=-1)
@@ -56,7 +69,8 @@ def ban_words(
                 banned = tl.where((ids == token) | (ids < 0), banned, -1.0)
                 level += 1
                 begin += size
-                size = tl.load(table + 2 + level) - begin
+                end = tl.load(table + tl.minimum(2 + level, TABLE_STRIDE - 1))
+                size = clamp(end, begin, TABLE_STRIDE) - begin
                 longer = lanes.to(tl.float32) < size.to(tl.float32)
                 undecided = tl.max(tl.where(longer, banned, -1.0)) >= 0
             # Idle lanes repeat a ban, so the scatter needs no mask.
@@ -68,11 +82,11 @@ def ban_words(
 
 
 def prepare(
-    histories: Tensor, total_lens: Tensor, tables: Tensor
+    histories: Tensor, total_lens: Tensor, tables: Tensor, vocab: int
 ) -> Callable[[Tensor, Tensor, Tensor, Tensor], None]:
     """Return the launch of a step over these tables."""
     programs = programs_for(tables.device, warps=1)
-    constants = (tables.stride(0), histories.stride(0), _WORDS_AT_ONCE)
+    constants = (tables.shape[0], tables.stride(0), histories.stride(0), vocab, _WORDS_AT_ONCE)
     launcher = Launcher(ban_words, tables, histories, total_lens, *constants, num_warps=1)
 
     def step(logits: Tensor, slots: Tensor, inputs: Tensor, depths: Tensor) -> None:

@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
-from ascend_patches.device.tensors import check_logits, flat_view, put, upload
+from ascend_patches.device.tensors import check_logits, has_index_put, put_columns, upload
 from ascend_patches.features.history.rows import HostRows
+from ascend_patches.features.history.watched_output import WatchedOutput
 
 Words = list[list[int]]
+_Array = np.ndarray[Any, Any]
+# `put_columns` takes about this many launches over a large vocabulary.
+_FEW_BANS = 64
 
 
-class _Index:
+class WordIndex:
     """A request's words, by the token that a history must end with."""
 
     def __init__(self, words: Words) -> None:
@@ -31,16 +36,19 @@ class _Index:
         return self.always + [last for prefix, last in candidates if tail[-len(prefix) :] == prefix]
 
 
-# By the id of the words, which vLLM keeps for as long as their request.
-_indexes: dict[int, _Index] = {}
+def indexed(words: Words, kept: WordIndex | None) -> WordIndex:
+    return kept if kept is not None and kept.words == words else WordIndex(words)
 
 
 def apply(
-    logits: torch.Tensor, words: Mapping[int, Words], rows: HostRows, first_token: int = 0
+    logits: torch.Tensor,
+    words: Mapping[int, Words | WordIndex],
+    rows: HostRows,
+    first_token: int = 0,
 ) -> None:
     """`words` goes by request. Column 0 of `logits` is the token `first_token`."""
     check_logits(logits, len(rows))
-    indexes = _index(words)
+    indexes = _indexes(words, rows)
     tokens: list[int] = []
     per_row = [0] * len(rows)
     for row, (request, depth) in enumerate(
@@ -54,18 +62,35 @@ def apply(
     columns = np.array(tokens, np.int64) - first_token
     ours = (columns >= 0) & (columns < logits.shape[1])
     if ours.any():
-        starts = np.repeat(np.arange(len(rows)) * logits.stride(0), per_row)
-        cells = upload((starts + columns * logits.stride(1))[ours], logits.device)
-        put(flat_view(logits), cells, logits.new_full(cells.shape, -torch.inf))
+        _ban(logits, np.repeat(np.arange(len(rows)), per_row)[ours], columns[ours])
 
 
-def _index(words: Mapping[int, Words]) -> dict[int, _Index]:
-    global _indexes
-    by_request, kept = {}, {}
-    for request, its_words in words.items():
-        index = _indexes.get(id(its_words))
-        if index is None or index.words != its_words:
-            index = _Index(its_words)
-        by_request[request] = kept[id(its_words)] = index
-    _indexes = kept
-    return by_request
+def _indexes(words: Mapping[int, Words | WordIndex], rows: HostRows) -> dict[int, WordIndex]:
+    """A request that we watch keeps its index. For any other, it is made anew at each step."""
+    indexes, made = {}, dict[int, WordIndex]()
+    for request, its in words.items():
+        output = rows.outputs[request] if request < len(rows.outputs) else None
+        if isinstance(its, WordIndex):
+            indexes[request] = its
+        elif isinstance(output, WatchedOutput):
+            indexes[request] = output.word_index = indexed(its, output.word_index)
+        else:
+            indexes[request] = made[id(its)] = made.get(id(its)) or WordIndex(its)
+    return indexes
+
+
+def _ban(logits: torch.Tensor, rows: _Array, columns: _Array) -> None:
+    if has_index_put():
+        # One index into a flat view: a padded row would otherwise be copied out and back.
+        cells = rows * logits.stride(0) + columns * logits.stride(1)
+        flat = logits.as_strided((int(cells.max()) + 1,), (1,))
+        flat.index_put_((upload(cells, logits.device),), logits.new_full(cells.shape, -torch.inf))
+    elif len(rows) <= _FEW_BANS:
+        for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+            logits[row, column].fill_(-torch.inf)
+    else:
+        nth = np.arange(len(rows)) - rows.searchsorted(rows)
+        padded = np.full((rows[-1] + 1 - rows[0], nth.max() + 1), -1, np.int32)
+        padded[rows - rows[0], nth] = columns
+        lowest = logits.new_full(padded.shape, -torch.inf)
+        put_columns(logits[rows[0] : rows[-1] + 1], upload(padded, logits.device), lowest)

@@ -23,12 +23,15 @@ def apply_bad_words(
     inputs, depths = [], [0] * len(slots)
     if input_ids is not None and expanded_local_pos is not None:
         inputs, depths = input_ids.tolist(), expanded_local_pos.tolist()
-    tails = {
-        slot: _tail(req_states, slot, max(map(len, bad_words_token_ids[slot]), default=0))
+    kept = vars(req_states).get("_ascend_word_indexes", {})
+    indexes: dict[int, v1_ops.WordIndex] = {
+        slot: v1_ops.indexed(bad_words_token_ids[slot], kept.get(slot))
         for slot in set(slots)
         if slot >= 0 and use_bad_words[slot]
     }
-    words = {row: bad_words_token_ids[slot] for row, slot in enumerate(slots) if slot in tails}
+    req_states._ascend_word_indexes = indexes
+    tails = {slot: _tail(req_states, slot, indexes[slot].longest) for slot in indexes}
+    words = {row: indexes[slot] for row, slot in enumerate(slots) if slot in indexes}
     histories = [
         tails.get(slot, []) + inputs[row + 1 - depths[row] : row + 1]
         for row, slot in enumerate(slots)

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from ascend_patches.device import backend
-from ascend_patches.device.tensors import repeat_a_chosen, upload
+from ascend_patches.device.tensors import put_columns, upload
 from ascend_patches.features.history.slots import Histories, Step, suits_kernels
 
 OPERATION = "v2_bad_words"
@@ -64,7 +64,8 @@ class SlotBadWords:
 
     @cached_property
     def _launch(self) -> Any:
-        return backend.kernels(f"{__package__}.kernels").prepare(*self._histories, self._tables)
+        kernels = backend.kernels(f"{__package__}.kernels")
+        return kernels.prepare(*self._histories, self._tables, self._vocab)
 
     def _apply_triton(self, logits: torch.Tensor, step: Step) -> None:
         self._launch(logits, *step)
@@ -85,7 +86,7 @@ class SlotBadWords:
             return tokens, places < tables[:, 2 + level, None]
 
         banned, reaches = level_of(0)
-        matched = reaches & (banned < logits.shape[1]) & (slots[:, None] >= 0)
+        matched = reaches & (slots[:, None] >= 0)
         for level in range(1, max(self._depths)):
             expected, long_enough = level_of(level)
             reaches = reaches & long_enough
@@ -96,5 +97,5 @@ class SlotBadWords:
             token = torch.where(level <= positions, drafted, committed)
             in_output = level <= totals - tables[:, 0] + positions
             matched &= ~reaches | (in_output[:, None] & (expected == token[:, None]))
-        columns, any_matched = repeat_a_chosen(banned, matched)
-        logits.scatter_(1, columns, logits.gather(1, columns).masked_fill(any_matched, -torch.inf))
+        lowest = logits.new_full(banned.shape, -torch.inf)
+        put_columns(logits, torch.where(matched, banned, -1), lowest)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import triton
 import triton.language as tl
 
+from ascend_patches.device.bounds import clamp
 from ascend_patches.device.launch import launch, programs_for
 
 if TYPE_CHECKING:
@@ -31,12 +32,21 @@ def _log_sum_exp(maxima, sums, row, blocks, BLOCKS: tl.constexpr):
     return top + tl.log(tl.sum(totals * tl.exp(tops - top), axis=0))
 
 
+@triton.jit
+def _best_block(maxima, row, blocks, BLOCKS: tl.constexpr):
+    """The first of the highest. Ascend's `tl.argmax` can be miscompiled."""
+    lanes = tl.arange(0, BLOCKS)
+    tops = tl.load(maxima + row * blocks + lanes, mask=lanes < blocks, other=-float("inf"))
+    best = tl.min(tl.where(tops == tl.max(tops, axis=0), lanes.to(tl.float32), BLOCKS * 1.0))
+    return tl.minimum(best.to(tl.int32), blocks - 1)
+
+
 @triton.jit(do_not_specialize=["requests"])
 def accept_drafts(
     tokens, tokens_stride, accepted_out, target_lse_out, draft_lse_out,
     target, target_stride, target_maxima, target_sums, target_argmax,
     draft, draft_slot_stride, draft_step_stride, draft_maxima, draft_sums,
-    input_ids, positions, row_starts, slots, temperatures, seeds, requests, blocks,
+    input_ids, positions, row_starts, slots, temperatures, seeds, requests, blocks, vocab,
     BLOCKS: tl.constexpr, HAS_DRAFT: tl.constexpr,
 ):  # fmt: skip
     """Shapes as in ops.py. Every access is a scalar or one contiguous row."""
@@ -54,14 +64,11 @@ def accept_drafts(
                 row = (start + step).to(tl.int64)
                 token = tl.load(input_ids + row + 1).to(tl.int64)
                 if greedy:
-                    lanes = tl.arange(0, BLOCKS)
-                    tops = tl.load(
-                        target_maxima + row * blocks + lanes, lanes < blocks, -float("inf")
-                    )
-                    kept = tl.load(target_argmax + row * blocks + tl.argmax(tops, axis=0))
+                    best = _best_block(target_maxima, row, blocks, BLOCKS)
+                    kept = tl.load(target_argmax + row * blocks + best)
                     passes = kept == token
                 else:
-                    kept = tl.maximum(token, 0)  # -1 pads a request with fewer drafts
+                    kept = clamp(token, 0, vocab - 1)  # -1 pads a request with fewer drafts
                     target_lse = _log_sum_exp(target_maxima, target_sums, row, blocks, BLOCKS)
                     odds = tl.load(target + row * target_stride + kept).to(tl.float32) - target_lse
                     if HAS_DRAFT:
@@ -69,7 +76,7 @@ def accept_drafts(
                         cell = draft + slot * draft_slot_stride + step * draft_step_stride + kept
                         odds -= tl.load(cell).to(tl.float32) - draft_lse
                     uniform = _uniform(seed, tl.load(positions + row).to(tl.int64))
-                    passes = tl.where(token < 0, -float("inf"), odds) > tl.log(uniform)
+                    passes = tl.where(token != kept, -float("inf"), odds) > tl.log(uniform)
                 tl.store(tokens + request * tokens_stride + step, kept)
                 accepted += passes.to(tl.int32)
         tl.store(accepted_out + request, accepted)
@@ -85,5 +92,6 @@ def apply(drafts: Drafts, target: Scores, draft: Scores | None, out: Verdict) ->
         out.tokens, out.tokens.stride(0), out.accepted, out.target_lse, out.draft_lse,
         target.logits, target.logits.stride(0), target.maxima, target.sums, target.argmax,
         other.logits, other.logits.stride(0), other.logits.stride(1), other.maxima, other.sums,
-        *drafts, requests, blocks, 1 << (blocks - 1).bit_length(), draft is not None,
+        *drafts, requests, blocks, target.logits.shape[1],
+        max(1 << (blocks - 1).bit_length(), 8), draft is not None,
     )  # fmt: skip

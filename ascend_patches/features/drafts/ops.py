@@ -74,19 +74,20 @@ def _with_torch(drafts: Drafts, target: Scores, draft: Scores | None, out: Verdi
     exists = starts[:-1] + steps < starts[1:] - 1
     rows = torch.where(exists, starts[:-1] + steps, 0)
     proposed = drafts.input_ids[rows + exists].long()
-    tokens = proposed.clamp(min=0)
+    tokens = proposed.clamp(0, target.logits.shape[1] - 1)
 
     lses = [_log_sum_exp(target, rows)]
     odds = target.logits[rows, tokens].float() - lses[0]
     if draft is not None:
         lses.append(_log_sum_exp(draft, rows))
         odds -= draft.logits[slots, steps, tokens].float() - lses[1]
-    lucky = (proposed >= 0) & (odds > _uniform(drafts.seeds[slots], drafts.positions[rows]).log())
+    uniform = _uniform(drafts.seeds[slots], drafts.positions[rows])
+    lucky = (proposed == tokens) & (odds > uniform.log())
 
     best = target.argmax[rows, target.maxima[rows].argmax(dim=-1)]
     greedy = drafts.temperatures[slots] == 0
     passes = exists & torch.where(greedy, best == proposed, lucky)
-    accepted = ((~passes).cumsum(dim=1) == 0).sum(dim=1, keepdim=True)
+    accepted = ((~passes).float().cumsum(dim=1) == 0).sum(dim=1, keepdim=True)
     out.tokens[:, :-1] = torch.where(greedy, best, tokens)
     out.accepted.copy_(accepted[:, 0])
     for result, lse in zip((out.target_lse, out.draft_lse), lses, strict=False):

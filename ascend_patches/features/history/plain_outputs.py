@@ -1,6 +1,7 @@
 """Follows output lists that nobody watches, by comparing each with a copy of its own."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,18 @@ from ascend_patches.features.history.watched_output import WatchedOutput
 class PlainOutputs:
     def __init__(self) -> None:
         self._copies: dict[int, WatchedOutput] = {}
-        self._prompts: torch.Tensor | None = None
+        # Weak, since that tensor may be what holds this.
+        self._prompts: Callable[[], torch.Tensor | None] = lambda: None
         self._host_prompts: np.ndarray[Any, Any] = np.zeros((0, 0))
 
     def watch(self, outputs: Sequence[list[int]], prompts: torch.Tensor) -> list[WatchedOutput]:
         """`prompts` has a padded row for each output. A new batch brings a new tensor."""
-        if prompts is not self._prompts:
-            self._prompts, self._host_prompts = prompts, prompts.cpu().numpy()
+        if prompts is not self._prompts():
+            self._prompts, self._host_prompts = weakref.ref(prompts), prompts.cpu().numpy().copy()
             self._copies = {
                 index: copy
                 for index, copy in self._copies.items()
-                if index < len(prompts) and np.array_equal(copy.prompt, self._host_prompts[index])
+                if index < len(prompts) and copy.prompt == self._host_prompts[index].tolist()
             }
         return [
             output if isinstance(output, WatchedOutput) else self._copy_of(index, output)
@@ -40,6 +42,6 @@ class PlainOutputs:
             copy.extend(output[kept:])
             if copy == output:
                 return copy
-        row = self._host_prompts[index].copy()
+        row = self._host_prompts[index].tolist()
         copy = self._copies[index] = WatchedOutput(output, row, True)
         return copy

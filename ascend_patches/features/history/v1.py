@@ -1,23 +1,27 @@
 """Hooks that several V1 patches share."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
 
-# By width, because a draft model's head may be cut differently.
-_first_token_of_shard: dict[int, int] = {}
+# vLLM tells a sampler nothing of the model's head, so it is found by its width; a draft model's may
+# be cut differently. The values are the heads' own, and go with them.
+_shard_of_width = WeakValueDictionary[int, Any]()
 
 
 def add_request(original: Any, self: Any, request: Any) -> Any:
     params = request.sampling_params
     if params is not None:
         strengths = (params.repetition_penalty, params.frequency_penalty, params.presence_penalty)
-        request.output_token_ids = WatchedOutput(
-            request.output_token_ids, request.prompt_token_ids or (), strengths != (1, 0, 0)
-        )
+        output, prompt = request.output_token_ids, request.prompt_token_ids or ()
+        penalised = strengths != (1, 0, 0)
+        # A request that only sat out a step keeps its list, and with it all that is counted.
+        if not (isinstance(output, WatchedOutput) and output.is_for(prompt, penalised)):
+            request.output_token_ids = WatchedOutput(output, prompt, penalised)
     return original(self, request)
 
 
@@ -48,12 +52,20 @@ def note_shard(original: Any, self: Any, lm_head: Any, *args: Any, **kwargs: Any
     if logits is not None and not torch.compiler.is_compiling():
         shard, width = getattr(lm_head, "shard_indices", None), logits.shape[-1]
         if shard and width < self.org_vocab_size:
-            _first_token_of_shard[width] = shard.org_vocab_start_index
+            _shard_of_width[width] = shard
+        else:
+            _shard_of_width.pop(width, None)
     return logits
 
 
 def first_token(logits: torch.Tensor) -> int:
-    return _first_token_of_shard.get(logits.shape[-1], 0)
+    shard = _shard_of_width.get(logits.shape[-1])
+    return int(shard.org_vocab_start_index) if shard else 0
+
+
+def owner_of(metadata: Any) -> object:
+    """The one object in a step's metadata that lasts as long as the runner's batch."""
+    return getattr(metadata, "logitsprocs", None)
 
 
 def strengths_of(metadata: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

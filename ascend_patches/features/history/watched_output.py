@@ -1,11 +1,10 @@
 """A request's output list that notices edits, so that a step need not compare it whole."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from numpy.typing import ArrayLike
-
 if TYPE_CHECKING:
+    from ascend_patches.features.bad_words.v1_ops import WordIndex
     from ascend_patches.features.penalties.v1_tallies import Tally
 
 _set_item: Callable[..., None] = list.__setitem__
@@ -22,13 +21,19 @@ def _editing_anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
 class WatchedOutput(list[int]):
     """`tally` has counted the first `read` tokens. Appending is left to `list`, at full speed."""
 
-    __slots__ = ("penalised", "prompt", "read", "tally")
+    __slots__ = ("penalised", "prompt", "prompt_length", "read", "tally", "word_index")
 
-    def __init__(self, tokens: Iterable[int], prompt: ArrayLike, penalised: bool) -> None:
+    def __init__(self, tokens: Iterable[int], prompt: Sequence[int], penalised: bool) -> None:
         super().__init__(tokens)
-        self.prompt, self.penalised = prompt, penalised
+        self.prompt, self.prompt_length, self.penalised = prompt, len(prompt), penalised
         self.read = 0
         self.tally: Tally | None = None
+        self.word_index: WordIndex | None = None
+
+    def is_for(self, prompt: Sequence[int], penalised: bool) -> bool:
+        """A streaming request comes back with another prompt, or with more of the same one."""
+        same = prompt is self.prompt and len(prompt) == self.prompt_length
+        return same and penalised == self.penalised
 
     def unread_from(self, index: int) -> None:
         if index < self.read:

@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 from ascend_patches.core import runtime
+from ascend_patches.device.bounds import clamp
 from ascend_patches.device.launch import Launcher, programs_for
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _WARPS = 2
 @triton.jit
 def _angles(cache, position, cached, HALF: tl.constexpr, LANES: tl.constexpr):
     lanes = tl.arange(0, LANES)
-    row = cache + tl.minimum(tl.maximum(position.to(tl.int64), 0), cached - 1) * (2 * HALF)
+    row = cache + clamp(position.to(tl.int64), 0, cached - 1) * (2 * HALF)
     cos = tl.load(row + lanes, mask=lanes < HALF, other=0)
     sin = tl.load(row + HALF + lanes, mask=lanes < HALF, other=0)
     return cos.to(tl.float32), sin.to(tl.float32)
@@ -128,7 +129,8 @@ def apply(
 
 @functools.cache
 def _launcher(q_heads: int, k_heads: int, tile: int, head: int, half: int, *style: int) -> Launcher:
-    lanes, rest = _padded(half), _padded(head - 2 * half)
+    # A tile's rows must be multiples of 32 bytes in Ascend's buffer.
+    lanes, rest = (size and max(_padded(size), 16) for size in (half, head - 2 * half))
     at_once = max(tile // max(lanes, rest), 1)
     return Launcher(
         rotate, q_heads, min(at_once, _padded(q_heads)), k_heads, min(at_once, _padded(k_heads)),

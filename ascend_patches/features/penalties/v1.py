@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ascend_patches.features.history.rows import HostRows
-from ascend_patches.features.history.v1 import first_token, rows_of, strengths_of
+from ascend_patches.features.history.v1 import first_token, owner_of, rows_of, strengths_of
 from ascend_patches.features.penalties import v1_ops
 
 
@@ -26,6 +26,7 @@ def apply_penalties(
             sampling_metadata.prompt_token_ids,
             strengths_of(sampling_metadata),
             first_token(logits),
+            owner_of(sampling_metadata),
         )
     return logits
 
@@ -49,5 +50,5 @@ def apply_to_drafts(
         rows, prompts = HostRows(output_token_ids), prompts[repeat_indices]
         repetition, frequency, presence = (strength[repeat_indices] for strength in strengths)
         strengths = (repetition, frequency, presence)
-    v1_ops.apply(logits, rows, prompts, strengths, first_token(logits))
+    v1_ops.apply(logits, rows, prompts, strengths, first_token(logits), owner_of(sampling_metadata))
     return logits

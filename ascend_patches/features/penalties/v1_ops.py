@@ -1,31 +1,49 @@
 """Penalties for histories that live in Python lists. A step's cost follows its new tokens."""
 
-import functools
+from collections.abc import Iterator
 from typing import NamedTuple, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 
 from ascend_patches.device import backend
-from ascend_patches.device.tensors import check_logits, flat_view, penalise, put, upload
+from ascend_patches.device.tensors import check_logits, penalise, put_columns, upload
 from ascend_patches.features.history.plain_outputs import PlainOutputs
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
-from ascend_patches.features.penalties.v1_tallies import Array, TokenTallies, flatten
+from ascend_patches.features.penalties.v1_table import Array
+from ascend_patches.features.penalties.v1_tallies import TokenTallies, flatten
 
 OPERATION = "v1_penalties"
 _KERNELS = f"{__package__}.kernels.v1_step"
 Strengths = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-# The torch back end cuts lists into pieces this long, so that no row is padded to the longest.
-_PIECE = 128
+# Bounds the torch back end's scratch memory, at about 40 MiB.
+_LANES_AT_ONCE = 1 << 19
 
-_tallies_for = functools.lru_cache(maxsize=4)(TokenTallies)
-_plain = PlainOutputs()
+
+class _State:
+    """What one batch keeps between steps."""
+
+    def __init__(self) -> None:
+        self._plain: PlainOutputs | None = None
+        self._tallies = WeakValueDictionary[tuple[torch.device, int, int], TokenTallies]()
+
+    def watched(self, rows: HostRows, prompts: torch.Tensor) -> list[WatchedOutput]:
+        if set(map(type, rows.outputs)) == {WatchedOutput}:
+            self._plain = None
+            return cast(list[WatchedOutput], rows.outputs)
+        self._plain = self._plain or PlainOutputs()
+        return self._plain.watch(rows.outputs, prompts)
+
+    def tallies(self, device: torch.device, first: int, vocab: int) -> TokenTallies:
+        key = (device, first, vocab)
+        return self._tallies.get(key) or self._tallies.setdefault(key, TokenTallies(*key))
 
 
 class _Step(NamedTuple):
     table: torch.Tensor
-    plan: torch.Tensor  # for each row: its request, slot and list's length, then its drafts
+    plan: torch.Tensor  # for each row: its request, its list's start and length, then its drafts
     lengths: Array
     longest: int
     strengths: Strengths
@@ -37,41 +55,54 @@ def apply(
     prompts: torch.Tensor,
     strengths: Strengths,
     first_token: int = 0,
+    owner: object = None,
 ) -> None:
     """`prompts` and the repetition, frequency and presence `strengths` go by request, not row.
 
-    Column 0 of `logits` is the token `first_token`.
+    Column 0 of `logits` is the token `first_token`. What is kept between steps goes on `owner`,
+    an object that lasts as long as the batch, or else on `prompts`.
     """
     requests = rows.requests
     check_logits(logits, len(requests))
     if not len(requests):
         return
-    if set(map(type, rows.outputs)) == {WatchedOutput}:
-        outputs = cast(list[WatchedOutput], rows.outputs)
-    else:
-        outputs = _plain.watch(rows.outputs, prompts)
-    tallies = _tallies_for(logits.device, first_token, logits.shape[1])
+    kept = vars(prompts if owner is None else owner)
+    state = kept.get("_ascend_penalties") or kept.setdefault("_ascend_penalties", _State())
+    outputs = state.watched(rows, prompts)
+    tallies = state.tallies(logits.device, first_token, logits.shape[1])
+    starts, lengths = tallies.catch_up(outputs, rows.drafts)
     drafts = flatten(rows.drafts[: len(outputs)]) if rows.drafts else None
-    slots, lengths = tallies.catch_up(outputs, drafts)
     plan = np.empty((len(requests), 3 + (drafts[0].max() if drafts else 0)), np.int32)
-    plan[:, 0], plan[:, 1], plan[:, 2] = requests, slots[requests], lengths[requests]
+    plan[:, 0], plan[:, 1], plan[:, 2] = requests, starts[requests], lengths[requests]
     if drafts:
         plan[:, 3:] = _drafts_by_row(rows, *drafts, tallies)
     # One copy carries the whole step.
-    parts = (plan.ravel(), *tallies.take_changes())
+    parts = (plan.ravel(), *tallies.table.take_changes())
     packed = upload(np.concatenate(parts, dtype=np.int32), logits.device)
-    on_device, cells, values = packed.split_with_sizes([len(part) for part in parts])
-    table = tallies.mirror(cells, values)
-    step = _Step(table, on_device, plan[:, 2], int(plan[:, 2].max()), strengths)
-    if step.longest:
-        preferred = _with_triton if logits.stride(1) == 1 else _with_torch
-        backend.run(OPERATION, preferred, _with_torch, logits, step)
+    its_plan, places, values = packed.split_with_sizes([len(part) for part in parts])
+    preferred = _with_triton if logits.stride(1) == 1 else _with_torch
+    for first_cell, table in tallies.table.on_device(places, values):
+        within = plan
+        if not tallies.table.is_all_mirrored:
+            within = _cut(plan, first_cell, table.shape[1])
+            its_plan = upload(within.ravel(), logits.device)
+        step = _Step(table, its_plan, within[:, 2], int(within[:, 2].max()), strengths)
+        if step.longest:
+            backend.run(OPERATION, preferred, _with_torch, logits, step)
 
 
 def warm(device: torch.device) -> None:
     """Compile for the fp32 logits that V1 always has."""
     ones = torch.ones(1, dtype=torch.float32, device=device)
     apply(ones.new_ones((1, 1)), HostRows([WatchedOutput([0], (), True)]), ones, (ones, ones, ones))
+
+
+def _cut(plan: Array, first_cell: int, size: int) -> Array:
+    """Keep what lies in one part of the table. A list has a token once, so any cut is right."""
+    start, end = (np.array((plan[:, 1], plan[:, 1] + plan[:, 2])) - first_cell).clip(0, size)
+    cut = plan.copy()
+    cut[:, 1], cut[:, 2] = start, end - start
+    return cut
 
 
 def _drafts_by_row(rows: HostRows, counts: Array, tokens: Array, tallies: TokenTallies) -> Array:
@@ -88,19 +119,28 @@ def _with_triton(logits: torch.Tensor, step: _Step) -> None:
 
 
 def _with_torch(logits: torch.Tensor, step: _Step) -> None:
-    pieces = (step.lengths + _PIECE - 1) // _PIECE
-    rows = np.arange(len(pieces)).repeat(pieces)
-    starts = (np.arange(len(rows)) - (pieces.cumsum() - pieces)[rows]) * _PIECE
-    row, start = upload(np.array((rows, starts)), logits.device)[:, :, None]
-    request, slot, length, *drafts = step.plan.view(len(pieces), -1).long()[row[:, 0]].split(1, 1)
-    places = start + torch.arange(_PIECE, device=logits.device)
-    # Lanes past a list's end repeat its first entry, and so write the same value.
-    places = torch.where(places < length, places, start)
-    tokens, stored = step.table[slot, 0, places].long(), step.table[slot, 1, places].float()
-    counts = stored.clamp(min=0)
-    for draft in drafts:
-        counts += (tokens == draft).float()
-    strengths = (strength.float()[request] for strength in step.strengths)
-    flat, cells = flat_view(logits), row * logits.stride(0) + tokens * logits.stride(1)
-    after = penalise(flat[cells], counts, stored + counts >= 0, *strengths)
-    put(flat, cells.flatten(), after.flatten())
+    plan = step.plan.view(len(step.lengths), -1).long()
+    for rows, longest in _runs_of_rows(step.lengths):
+        request, start, length, *drafts = plan[rows].split(1, 1)
+        lanes = torch.arange(longest, device=logits.device)
+        cells = (start + lanes).clamp(max=step.table.shape[1] - 1)
+        tokens = step.table[0][cells].long().clamp(0, logits.shape[1] - 1)
+        stored = step.table[1][cells].float()
+        counts = stored.clamp(min=0)
+        for draft in drafts:
+            counts += (tokens == draft).float()
+        strengths = (strength.float()[request] for strength in step.strengths)
+        after = penalise(logits[rows].gather(1, tokens), counts, stored + counts >= 0, *strengths)
+        put_columns(logits[rows], torch.where(lanes < length, tokens, -1), after)
+
+
+def _runs_of_rows(lengths: Array) -> Iterator[tuple[slice, int]]:
+    """Rows are padded to the longest list of their run, so a long list gets a short run."""
+    start = 0
+    while start < len(lengths):
+        longest = np.maximum.accumulate(lengths[start:])
+        lanes = longest * np.arange(1, len(longest) + 1)
+        count = max(int(lanes.searchsorted(_LANES_AT_ONCE, "right")), 1)
+        if longest[count - 1]:
+            yield slice(start, start + count), int(longest[count - 1])
+        start += count

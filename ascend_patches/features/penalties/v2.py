@@ -60,6 +60,7 @@ def _ours(state: Any) -> SlotPenalties:
 
 def _admit(state: Any, slots: list[int]) -> None:
     ours = _ours(state)
-    strengths = (state.repetition_penalty, state.frequency_penalty, state.presence_penalty)
-    ours.set_strengths(*(strength.np for strength in strengths))
+    ours.set_strengths(
+        state.repetition_penalty.np, state.frequency_penalty.np, state.presence_penalty.np
+    )
     ours.admit(slots, state.req_states.prompt_len.gpu)

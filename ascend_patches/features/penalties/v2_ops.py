@@ -9,7 +9,7 @@ import torch
 
 from ascend_patches.core import runtime
 from ascend_patches.device import backend
-from ascend_patches.device.tensors import penalise, repeat_a_chosen, upload
+from ascend_patches.device.tensors import penalise, put_columns, upload
 from ascend_patches.features.history.slots import Histories, Step, suits_kernels
 
 OPERATION = "v2_penalties"
@@ -19,7 +19,7 @@ _SMALLEST_LIST = 64
 _STEPS_BETWEEN_SETTLING = 16
 # These bound the scratch memory of an admission, and of a step in torch.
 _ADMITTED_AT_ONCE = 64
-_ELEMENTS_AT_ONCE = 1 << 24
+_ELEMENTS_AT_ONCE = 1 << 22
 
 
 class SlotPenalties:
@@ -42,23 +42,25 @@ class SlotPenalties:
         self._capacity = max(int(self._vocab * share) // 16 * 16, _SMALLEST_LIST)
         with torch.inference_mode(False):
             self._strengths = counts.new_tensor([[1, 0, 0]] * len(counts), dtype=torch.float32)
+        self._columns: tuple[np.ndarray[Any, Any], ...] = tuple(
+            np.full(len(counts), neutral) for neutral in (1, 0, 0)
+        )
+        self._strengths_are_stale = False
         self._steps = 0
 
     def set_strengths(self, *columns: np.ndarray[Any, Any]) -> None:
-        """Take every slot's repetition, frequency and presence penalties."""
-        strengths = np.array(columns, np.float32).T.copy()
-        self._strengths.copy_(upload(strengths, self._counts.device))
+        """Take every slot's repetition, frequency and presence penalties, when next needed."""
+        self._columns, self._strengths_are_stale = columns, True
 
     def admit(self, slots: Iterable[int], prompt_lens: torch.Tensor) -> None:
         """Forget what the slots held, and count their new histories."""
-        distinct = np.array(sorted(set(slots)), np.int64)
-        for start in range(0, len(distinct), _ADMITTED_AT_ONCE):
-            chunk = upload(distinct[start : start + _ADMITTED_AT_ONCE], self._counts.device)
-            self._prompt_bits.index_fill_(0, chunk, 0)
-            self._counts.index_fill_(0, chunk, 0)
-            backend.run(OPERATION, self._admit_triton, self._admit_torch, chunk, prompt_lens)
+        if distinct := list(set(slots)):
+            backend.run(OPERATION, self._admit_triton, self._admit_torch, distinct, prompt_lens)
 
     def apply(self, logits: torch.Tensor, step: Step, requests: int) -> None:
+        if self._strengths_are_stale:
+            self._strengths.copy_(self._upload([]).view(-1, 3))
+            self._strengths_are_stale = False
         if suits_kernels(logits, step, self._vocab):
             backend.run(OPERATION, self._apply_triton, self._apply_torch, logits, step, requests)
         elif logits.numel():
@@ -79,11 +81,31 @@ class SlotPenalties:
     def _settle(self) -> Any:
         return backend.kernels(f"{_KERNELS}.v2_layout").settler(self._lists)
 
-    def _admit_triton(self, slots: torch.Tensor, prompt_lens: torch.Tensor) -> None:
-        tables = (self._prompt_bits, self._counts, self._lists)
-        backend.kernels(f"{_KERNELS}.v2_admission").admit(
-            slots, *self._histories, prompt_lens, *tables
-        )
+    @cached_property
+    def _admission(self) -> Any:
+        kernels = backend.kernels(f"{_KERNELS}.v2_admission")
+        at_once = min(len(self._counts), _ADMITTED_AT_ONCE)
+        columns, tiles = kernels.scratch_widths(self._vocab)
+        with torch.inference_mode(False):
+            flags = self._counts.new_empty((at_once, columns), dtype=torch.int8)
+            sizes = self._counts.new_empty((at_once, tiles))
+        tables = (self._strengths, self._prompt_bits, self._counts, self._lists)
+        return kernels.prepare(*self._histories, *tables, flags, sizes)
+
+    def _upload(self, slots: list[int]) -> torch.Tensor:
+        """All strengths and then the slots, in one copy: a copy costs as much as two launches."""
+        end = 3 * len(self._columns[0])
+        packed = np.empty(end + len(slots), np.float32)
+        packed[0:end:3], packed[1:end:3], packed[2:end:3] = self._columns
+        packed[end:] = slots
+        return upload(packed, self._counts.device)
+
+    def _admit_triton(self, slots: list[int], prompt_lens: torch.Tensor) -> None:
+        joins, first = self._upload(slots), 3 * len(self._columns[0])
+        for done in range(0, len(slots), _ADMITTED_AT_ONCE):
+            count = min(len(slots) - done, _ADMITTED_AT_ONCE)
+            self._admission(joins, first + done, count, prompt_lens)
+        self._strengths_are_stale = False
 
     def _apply_triton(self, logits: torch.Tensor, step: Step, requests: int) -> None:
         self._launch(logits, *step, requests)
@@ -91,9 +113,9 @@ class SlotPenalties:
         if self._steps % _STEPS_BETWEEN_SETTLING == 0:
             self._settle()
 
-    def _admit_torch(self, slots: torch.Tensor, prompt_lens: torch.Tensor) -> None:
+    def _admit_torch(self, slots: list[int], prompt_lens: torch.Tensor) -> None:
         histories, total_lens = self._histories
-        for slot in slots.tolist():
+        for slot in slots:
             tokens = histories[slot, : int(total_lens[slot])].cpu().numpy()
             prompt, output = (
                 part[(part >= 0) & (part < self._vocab)]
@@ -102,8 +124,8 @@ class SlotPenalties:
             prompted = np.bincount(prompt, minlength=self._prompt_bits.shape[1] * 32) > 0
             bits = np.packbits(prompted, bitorder="little").view(np.int32)
             counts = np.bincount(output, minlength=self._vocab).astype(np.int32)
-            self._prompt_bits[slot] = upload(bits, slots.device)
-            self._counts[slot] = upload(counts, slots.device)
+            self._prompt_bits[slot] = upload(bits, self._counts.device)
+            self._counts[slot] = upload(counts, self._counts.device)
 
     def _apply_torch(self, logits: torch.Tensor, step: Step, requests: int) -> None:
         """Visit a token once for each time it occurs: every visit writes the same value."""
@@ -122,10 +144,11 @@ class SlotPenalties:
             part = slice(start, start + at_once)
             known = torch.arange(longest, device=device) < totals[part, None]
             tokens = torch.cat((torch.where(known, histories[slots[part]], -1), drafts[part]), 1)
-            columns, seen = repeat_a_chosen(tokens, (tokens >= 0) & (tokens < vocab))
-            counts = self._counts[slots[part, None], columns].float()
+            columns = tokens.clamp(0, vocab - 1)
+            counts = self._counts.view(-1)[slots[part, None] * self._vocab + columns].float()
             for draft in drafts[part].unbind(1):
                 counts += (columns == draft[:, None]).float()
             strengths = self._strengths[slots[part]].split(1, 1)
-            before = logits[part].gather(1, columns)
-            logits[part].scatter_(1, columns, penalise(before, counts, seen, *strengths))
+            before, seen = logits[part].gather(1, columns), columns == tokens
+            after = penalise(before, counts, seen, *strengths)
+            put_columns(logits[part], torch.where(seen, columns, -1), after)

@@ -13,7 +13,7 @@ class LaneLoop:
 
 
 def lane_loops(hivm):
-    lines = hivm[hivm.rindex("IR Dump") :].splitlines()
+    lines = hivm.splitlines()
     found, open_loops = [], []
     for number, line in enumerate(lines):
         indent = len(line) - len(line.lstrip())

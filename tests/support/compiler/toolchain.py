@@ -1,6 +1,8 @@
 """Takes a kernel launch through Ascend's real compiler, with no chip and no CANN."""
 
+import functools
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +17,14 @@ from triton.runtime.jit import JITFunction
 
 from ascend_patches.device.shapes import Shape
 
-BISHENGIR = Path(ascendnpuir.__file__).parent / "bin" / "bishengir-compile"
+_OLDER = Path(sys.prefix, "compilers")  # tox.ini installs them there
+# Each release's package, and the flag that prints its last IR. CANN 8.5 has 1.0.0.
+COMPILERS = {
+    "1.0.0": (_OLDER / "1.0.0/ascendnpuir", "--bishengir-print-ir-after=hivm-inject-sync"),
+    "1.1.0": (_OLDER / "1.1.0/ascendnpuir", "--mlir-print-ir-before=convert-hivm-to-std"),
+    "1.2.0": (Path(ascendnpuir.__file__).parent, "--mlir-print-ir-before=convert-hivm-to-std"),
+}
+NEWEST = max(COMPILERS)
 FLAGS = [
     "--enable-auto-multi-buffer=True",
     "--enable-hfusion-compile=true",
@@ -28,7 +37,7 @@ class RejectedError(Exception):
     pass
 
 
-@dataclass
+@dataclass(eq=False)
 class Launch:
     kernel: JITFunction
     arguments: tuple
@@ -49,7 +58,9 @@ def launches_of(plan, *arguments):
     return launches
 
 
-def to_linalg(launch, chip="Ascend910B3"):
+@functools.cache
+def _front_end(launch, chip):
+    """Return Triton's IR, and the linalg that the MLIR compiler takes."""
     target = GPUTarget("npu", chip, 0)
     backend = make_backend(target)
     options = backend.parse_options({})
@@ -67,25 +78,27 @@ def to_linalg(launch, chip="Ascend910B3"):
     )
     stages, metadata = {}, {"hash": "0", "target": target, **options.__dict__}
     backend.add_stages(stages, options)
+    ttir = stages["ttir"](module, metadata)
     try:
-        return stages["ttadapter"](stages["ttir"](module, metadata), metadata)
+        return str(ttir), stages["ttadapter"](ttir, metadata)
     except subprocess.CalledProcessError as error:
         raise RejectedError(error.stderr.decode()[:3000]) from None
 
 
-def compile_launch(launch, chip="Ascend910B3"):
-    """Return the IR at both ends of the MLIR pipeline, or raise `RejectedError`."""
-    linalg = to_linalg(launch, chip)
+def compile_launch(launch, chip="Ascend910B3", release=NEWEST):
+    """Return the IR at each stage, or raise `RejectedError`."""
+    ttir, linalg = _front_end(launch, chip)
+    package, printing = COMPILERS[release]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.mlir").write_text(linalg)
-        command = [BISHENGIR, "kernel.mlir", f"--target={chip}", *FLAGS, "-o", "kernel"]
-        command.append("--mlir-print-ir-before=convert-hivm-to-std")
+        command = [package / "bin/bishengir-compile", "kernel.mlir", f"--target={chip}", *FLAGS]
+        command += [printing, "-o", "kernel"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     log = done.stdout + done.stderr
     # CANN's hivmc emits the binary. Getting as far as missing it is the pass.
-    if "Cannot find hivmc" not in log or "overflow" in log.replace("overflow<", ""):
+    if "Cannot find hivmc" not in log or " overflow, " in log:
         raise RejectedError("\n".join(line[:300] for line in log.splitlines() if "rror" in line))
-    return SimpleNamespace(linalg=linalg, hivm=log)
+    return SimpleNamespace(ttir=ttir, linalg=linalg, hivm=log[log.rindex("IR Dump") :])
 
 
 def _type_of(value):

@@ -1,23 +1,29 @@
 import functools
+from itertools import product
 
 import pytest
 import triton
 import triton.language as tl
 
 from ascend_patches.device.shapes import Shape
+from tests.support.compiler.hazards import HAZARDS, hazards_in
 from tests.support.compiler.lanes import lane_loops
 from tests.support.compiler.launches import every_launch, feature_modules
-from tests.support.compiler.toolchain import Launch, RejectedError, compile_launch
+from tests.support.compiler.toolchain import (
+    COMPILERS,
+    NEWEST,
+    Launch,
+    RejectedError,
+    compile_launch,
+)
 
 LAUNCHES = every_launch()
 ONE_OF_EACH = {launch.kernel.__name__: name for name, launch in LAUNCHES.items()}
-# These run once for a request, not at each step.
-ADMISSION = ("count_tokens", "list_tokens")
 
 
 @functools.cache
-def compiled(name):
-    return compile_launch(LAUNCHES[name])
+def compiled(name, release):
+    return compile_launch(LAUNCHES[name], release=release)
 
 
 def test_no_kernel_is_left_out():
@@ -32,9 +38,11 @@ def test_no_kernel_is_left_out():
     assert found == set(ONE_OF_EACH)
 
 
+@pytest.mark.parametrize("release", COMPILERS)
 @pytest.mark.parametrize("name", LAUNCHES)
-def test_compiles_for_the_910b_and_fits_its_buffer(name):
-    assert LAUNCHES[name].kernel.__name__ in compiled(name).hivm
+def test_compiles_for_the_910b_fits_its_buffer_and_holds_no_known_hazard(name, release):
+    assert LAUNCHES[name].kernel.__name__ in compiled(name, release).hivm
+    assert hazards_in(compiled(name, release)) == []
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH.values())
@@ -43,9 +51,9 @@ def test_compiles_for_the_910c(name):
     assert LAUNCHES[name].kernel.__name__ in result.hivm
 
 
-@pytest.mark.parametrize("name", [name for name in LAUNCHES if not name.startswith(ADMISSION)])
-def test_a_step_goes_lane_by_lane_only_to_gather_or_scatter_a_small_block(name):
-    for loop in lane_loops(compiled(name).hivm):
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_a_kernel_goes_lane_by_lane_only_to_gather_or_scatter_a_small_block(name):
+    for loop in lane_loops(compiled(name, NEWEST).hivm):
         if loop.touches_memory:
             assert loop.lanes <= 128, loop
         elif loop.depth > 1:
@@ -53,7 +61,7 @@ def test_a_step_goes_lane_by_lane_only_to_gather_or_scatter_a_small_block(name):
 
 
 def test_the_nan_count_calls_canns_libdevice():
-    assert "isnan" in compiled(ONE_OF_EACH["count_nans"]).linalg
+    assert "isnan" in compiled(ONE_OF_EACH["count_nans"], NEWEST).linalg
 
 
 @triton.jit
@@ -90,3 +98,31 @@ def test_syntax_that_only_a_gpu_takes_is_caught():
 def test_a_wide_scalar_loop_is_caught():
     launch = Launch(_wide_gather, (Shape("fp32", 1), Shape("i32", 1), Shape("fp32", 1)))
     assert max(loop.lanes for loop in lane_loops(compile_launch(launch).hivm)) == 2048
+
+
+@triton.jit
+def _hazardous(x, out, KIND: tl.constexpr):
+    lanes = tl.arange(0, 64)
+    values = tl.load(x + lanes)
+    if KIND == "lock":
+        tl.atomic_or(out + values, values)
+    elif KIND == "atomic_result":
+        tl.store(x + lanes, tl.atomic_add(out + lanes, values))
+    elif KIND == "scan":
+        tl.store(out + tl.cumsum(values, 0), values)
+    elif KIND == "argmax":
+        tl.store(out, tl.argmax(values.to(tl.float32), 0))
+    elif KIND == "boolean_reduction":
+        tl.store(out, tl.sum(values > 0).to(tl.int32))
+    elif KIND == "narrow_reduction":
+        tl.store(out + tl.arange(0, 32), tl.sum(tl.reshape(values, [32, 2]), 1))
+    elif KIND == "3d_reduction":
+        tl.store(out + tl.arange(0, 32), tl.reshape(tl.sum(tl.reshape(values, [2, 4, 8]), 0), [32]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "release"), sorted({*product(HAZARDS, [NEWEST]), *product(["lock"], COMPILERS)})
+)
+def test_each_known_hazard_is_caught(kind, release):
+    launch = Launch(_hazardous, (Shape("i32", 1), Shape("i32", 1), kind))
+    assert HAZARDS[kind].effect in hazards_in(compile_launch(launch, release=release))

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from ascend_patches.core import runtime
+from ascend_patches.device.bounds import clamp
 from ascend_patches.device.launch import launch, programs_for
 from ascend_patches.features.penalties.kernels.arithmetic import is_neutral, penalise
 
@@ -18,24 +19,25 @@ if TYPE_CHECKING:
 
 @triton.jit(
     do_not_specialize=[
-        *("logits", "stride", "room", "plan", "plan_width", "rows", "parts"),
-        *("repetitions", "frequencies", "presences"),
+        *("logits", "stride", "vocab", "size", "plan", "plan_width", "rows", "parts"),
+        *("requests", "repetitions", "frequencies", "presences"),
     ]
 )
 def penalise_lists(
-    logits, stride, table, room, plan, plan_width, rows, parts, repetitions, frequencies, presences,
-    GATHER: tl.constexpr,
+    logits, stride, vocab, table, size, plan, plan_width, rows, parts,
+    requests, repetitions, frequencies, presences, GATHER: tl.constexpr,
 ):  # fmt: skip
-    """`plan [rows, plan_width]` gives a row's request, slot and list's length, then its drafts.
+    """`plan [rows, plan_width]` gives a row's request, its list's start and length, its drafts.
 
-    `table [slots, 2, room]` holds tokens, then counts; a count of -1 marks a token that only a
-    draft brings.
+    `table [2, size]` holds tokens, then counts; a count of -1 marks a token that only a draft
+    brings.
     """
     for item in range(tl.program_id(0), rows * parts, tl.num_programs(0)):
         row = tl.cast(item // parts, tl.int64)
         entry = plan + row * plan_width
-        request, length = tl.load(entry), tl.load(entry + 2)
-        listed = table + tl.load(entry + 1).to(tl.int64) * 2 * room
+        request = clamp(tl.load(entry), 0, requests - 1)
+        first = clamp(tl.load(entry + 1), 0, size)
+        listed, length = table + first, clamp(tl.load(entry + 2), 0, size - first)
         repetition = tl.load(repetitions + request).to(tl.float32)
         frequency = tl.load(frequencies + request).to(tl.float32)
         presence = tl.load(presences + request).to(tl.float32)
@@ -43,8 +45,8 @@ def penalise_lists(
             for start in range(item % parts * GATHER, length, parts * GATHER):
                 places = start + tl.arange(0, GATHER)
                 inside = places < length
-                tokens = tl.load(listed + places, mask=inside, other=0)
-                stored = tl.load(listed + room + places, mask=inside, other=0).to(tl.float32)
+                tokens = clamp(tl.load(listed + places, mask=inside, other=0), 0, vocab - 1)
+                stored = tl.load(listed + size + places, mask=inside, other=0).to(tl.float32)
                 counts, ids = tl.maximum(stored, 0.0), tokens.to(tl.float32)
                 for index in range(3, plan_width):
                     counts += tl.where(ids == tl.load(entry + index).to(tl.float32), 1.0, 0.0)
@@ -62,6 +64,6 @@ def apply(
     parts = min(max(programs // rows, 1), -(-longest // gather))
     launch(
         penalise_lists, min(rows * parts, programs),
-        logits, logits.stride(0), table, table.shape[2], plan, plan.shape[0] // rows, rows, parts,
-        *strengths, gather,
+        logits, logits.stride(0), logits.shape[1], table, table.shape[1],
+        plan, plan.shape[0] // rows, rows, parts, strengths[0].shape[0], *strengths, gather,
     )  # fmt: skip

@@ -14,6 +14,7 @@ import triton
 import triton.language as tl
 
 from ascend_patches.core import runtime
+from ascend_patches.device.bounds import clamp
 from ascend_patches.device.launch import Launcher, programs_for
 from ascend_patches.features.penalties.kernels.arithmetic import is_neutral, penalise
 from ascend_patches.features.penalties.kernels.v2_layout import (
@@ -22,7 +23,7 @@ from ascend_patches.features.penalties.kernels.v2_layout import (
     LIST,
     SETTLED_CURSOR,
     SETTLED_LENGTH,
-    SPARE,
+    append,
 )
 
 if TYPE_CHECKING:
@@ -87,21 +88,32 @@ def _penalise_few(
     logits, stride, inputs, row_count, tokens, chosen, totals, repetition, frequency, presence
 ):
     """Penalise the chosen lanes. The idle ones repeat a chosen one, so none needs a mask."""
-    stand_in = tl.max(tl.where(chosen, tokens, -1))
-    if stand_in >= 0:
-        its_total = tl.max(tl.where(tokens == stand_in, totals, 0))
-        counts = tl.where(chosen, totals, its_total).to(tl.float32)
+    ids, sums = tokens.to(tl.float32), totals.to(tl.float32)
+    repeated = tl.max(tl.where(chosen, ids, -1.0))
+    if repeated >= 0:
+        counts = tl.where(chosen, sums, tl.max(tl.where(ids == repeated, sums, 0.0)))
+        columns = tl.where(chosen, tokens, repeated.to(tl.int32))
         _penalise_rows(
-            logits, stride, inputs, row_count, tl.where(chosen, tokens, stand_in), None,
+            logits, stride, inputs, row_count, columns, None,
             counts, counts, repetition, frequency, presence,
         )  # fmt: skip
 
 
-@triton.jit(do_not_specialize=["slots", "inputs", "local_positions", "rows", "requests", "parts"])
+@triton.jit(
+    do_not_specialize=[
+        "slots",
+        "inputs",
+        "local_positions",
+        "rows",
+        "requests",
+        "parts",
+        "slot_count",
+    ]
+)
 def penalise_slots(
     logits, stride, slots, inputs, local_positions, rows, requests, parts,
     strengths, histories, total_lens, prompt_bits, counts, lists,
-    HISTORY_STRIDE: tl.constexpr, VOCAB: tl.constexpr, CAPACITY: tl.constexpr,
+    slot_count, HISTORY_STRIDE: tl.constexpr, VOCAB: tl.constexpr, CAPACITY: tl.constexpr,
     GATHER: tl.constexpr, DENSE: tl.constexpr,
 ):  # fmt: skip
     """`logits [rows, VOCAB]`; `slots`, `inputs` and `local_positions` are `[rows]`.
@@ -118,10 +130,11 @@ def penalise_slots(
         while row < stop:
             slot = tl.load(slots + row).to(tl.int64)
             end = _next_request(local_positions, row + 1, rows)
-            if slot >= 0:
+            if (slot >= 0) & (slot < slot_count):
+                total = clamp(tl.load(total_lens + slot), 0, HISTORY_STRIDE)
                 _penalise_request(
                     logits + tl.cast(row, tl.int64) * stride, stride, inputs + row, end - row,
-                    strengths + slot * 3, histories + slot * HISTORY_STRIDE, total_lens + slot,
+                    strengths + slot * 3, histories + slot * HISTORY_STRIDE, total,
                     prompt_bits + slot * ((VOCAB + 31) // 32), counts + slot * VOCAB,
                     lists + slot * (LIST + CAPACITY), part, parts, VOCAB, CAPACITY, GATHER, DENSE,
                 )  # fmt: skip
@@ -130,27 +143,30 @@ def penalise_slots(
 
 @triton.jit
 def _penalise_request(
-    logits, stride, inputs, row_count, strengths, history, total_len, bits, counts, listed,
+    logits, stride, inputs, row_count, strengths, history, total, bits, counts, listed,
     part, parts,
     VOCAB: tl.constexpr, CAPACITY: tl.constexpr, GATHER: tl.constexpr, DENSE: tl.constexpr,
 ):  # fmt: skip
     repetition = tl.load(strengths)
     frequency = tl.load(strengths + 1)
     presence = tl.load(strengths + 2)
-    total = tl.load(total_len)
-    length, cursor = tl.load(listed + LENGTH), tl.load(listed + CURSOR)
-    settled = tl.load(listed + SETTLED_LENGTH)
+    length = clamp(tl.load(listed + LENGTH), 0, CAPACITY + 1)
+    cursor = clamp(tl.load(listed + CURSOR), 0, total)
+    settled = clamp(tl.load(listed + SETTLED_LENGTH), 0, CAPACITY + 1)
     # The most that the list can come to, by figures that no program of this launch changes.
-    sparse = settled + total - tl.load(listed + SETTLED_CURSOR) <= CAPACITY
+    sparse = settled + total - clamp(tl.load(listed + SETTLED_CURSOR), 0, total) <= CAPACITY
     is_last = part == parts - 1
     if is_neutral(repetition, frequency, presence) == 0:
         if sparse:
             each = tl.cdiv(tl.cdiv(settled, parts), GATHER) * GATHER
             begin = tl.minimum(part * each, settled)
-            stop = tl.where(is_last, length, tl.minimum(begin + each, settled))
+            stop = tl.where(
+                is_last, tl.minimum(length, CAPACITY), tl.minimum(begin + each, settled)
+            )
             for start in range(begin, stop, GATHER):
                 places = start + tl.arange(0, GATHER)
                 tokens = tl.load(listed + LIST + places, mask=places < stop, other=0)
+                tokens = clamp(tokens, 0, VOCAB - 1)
                 totals = tl.load(counts + tokens, mask=places < stop, other=0).to(tl.float32)
                 _penalise_rows(
                     logits, stride, inputs, row_count, tokens, places < stop, totals, 1.0,
@@ -174,13 +190,14 @@ def _penalise_request(
                     history, start, cursor, total, bits, counts, VOCAB
                 )
                 fresh = first & (sums == in_run)
-                spots = length + tl.cumsum(fresh.to(tl.int32), 0) - 1
-                tl.store(listed + tl.where(fresh & (spots < CAPACITY), LIST + spots, SPARE), new)
-                length += tl.sum(fresh.to(tl.int32))
-                _penalise_few(
-                    logits, stride, inputs, row_count, new, fresh & sparse, sums,
-                    repetition, frequency, presence,
-                )  # fmt: skip
+                added = tl.sum(tl.where(fresh, 1.0, 0.0)).to(tl.int32)
+                append(listed, length, tl.where(fresh, new.to(tl.float32), -1.0), added, CAPACITY)
+                length += added
+                if sparse:
+                    _penalise_few(
+                        logits, stride, inputs, row_count, new, fresh, sums,
+                        repetition, frequency, presence,
+                    )  # fmt: skip
             # On a GPU, a slower warp may not have read the old length yet.
             tl.debug_barrier()
             tl.store(listed + LENGTH, length)
@@ -210,8 +227,8 @@ def prepare(
     programs, tiles = programs_for(counts.device, _WARPS * 2), -(-vocab // tiling.dense)
     launcher = Launcher(
         penalise_slots, strengths, histories, total_lens, prompt_bits, counts, lists,
-        histories.stride(0), vocab, lists.shape[1] - LIST.value, tiling.gather, tiling.dense,
-        num_warps=_WARPS, maxnreg=_REGISTERS,
+        counts.shape[0], histories.stride(0), vocab, lists.shape[1] - LIST.value,
+        tiling.gather, tiling.dense, num_warps=_WARPS, maxnreg=_REGISTERS,
     )  # fmt: skip
 
     def step(logits: Tensor, slots: Tensor, inputs: Tensor, depths: Tensor, requests: int) -> None:

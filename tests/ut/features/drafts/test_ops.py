@@ -58,6 +58,13 @@ def test_a_greedy_request_keeps_drafts_while_they_are_the_best_tokens(profile):
 
 
 @pytest.mark.parametrize("profile", ["910b", "310p"])
+def test_a_draft_outside_the_vocabulary_or_a_row_of_nan_reads_nothing_outside(profile):
+    target = torch.eye(VOCAB)[[VOCAB - 1] * 4] * 99
+    assert judge(profile, [[VOCAB], [10**6]], target, [1.0, 0.0]).accepted.tolist() == [0, 0]
+    assert 0 <= judge(profile, [[1]], target * torch.nan, [0.0]).tokens[0, 0] < VOCAB
+
+
+@pytest.mark.parametrize("profile", ["910b", "310p"])
 def test_a_placeholder_or_a_banned_draft_is_rejected(profile):
     target = torch.eye(VOCAB)[[0] * 4].log()
     out = judge(profile, [[0, 0, 0], [0, -1, 0], [0, 0, 5]], target, [1.0] * 3)

@@ -9,12 +9,16 @@ import pytest
 import torch
 
 from ascend_patches.features.bad_words.reference import bad_words
+from ascend_patches.features.bad_words.v1_ops import WordIndex
+from ascend_patches.features.history.v1 import first_token
 from ascend_patches.features.penalties.reference import penalties
+from ascend_patches.features.penalties.v1_tallies import TokenTallies
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.checks import assert_close
 from ascend_patches.harness.driver import CPU
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v1 import V1DraftDriver, V1Driver
+from tests.support.cases import INF
 from tests.support.samplers import HAS_V1, record_of
 
 pytestmark = [HAS_V1, pytest.mark.usefixtures("patched")]
@@ -85,6 +89,41 @@ def test_a_placeholder_is_penalised_once_the_runner_has_filled_it_in():
     assert driver.process(torch.zeros(1, 5)).tolist() == [[0, 0, -1, -1, 0]]
 
 
+def test_a_request_that_sits_out_a_step_is_not_counted_again(mocker):
+    requests = [Request([0], [2], presence_penalty=1.0, bad_words=[[4]]) for _ in range(2)]
+    driver = V1Driver(requests, 5, CPU)
+    driver.process(torch.zeros(2, 5))
+    recount, reindex = mocker.spy(TokenTallies, "_admit"), mocker.spy(WordIndex, "__init__")
+    driver.batch.remove_request("1")
+    driver.batch.condense()
+    driver.advance([[1], [3]])
+    driver.process(torch.zeros(1, 5))
+    driver.batch.add_request(driver.states[1])
+    driver.advance([[], []])
+    assert driver.process(torch.zeros(2, 5)).tolist() == [
+        [0, -1, -1, 0, -INF],
+        [0, 0, -1, -1, -INF],
+    ]
+    assert recount.call_count == reindex.call_count == 0
+
+
+def test_a_request_that_comes_back_with_a_longer_prompt_is_counted_again():
+    driver = V1Driver([Request([0], repetition_penalty=2.0)], 3, CPU)
+    driver.process(torch.ones(1, 3))
+    driver.batch.remove_request("0")
+    driver.states[0].prompt_token_ids.append(1)
+    driver.batch.add_request(driver.states[0])
+    driver.advance([[]])
+    assert driver.process(torch.ones(1, 3)).tolist() == [[0.5, 0.5, 1]]
+
+
+def test_a_shards_offset_goes_with_its_model():
+    head, _, logits = slice_of_rank(1, torch.zeros(1, 1024))
+    assert first_token(logits) == 256
+    del head
+    assert first_token(logits) == 0
+
+
 def slice_of_rank(rank, logits):
     """What the model hands the sampler on one rank of four, when nothing is gathered."""
     from vllm.model_executor.layers.logits_processor import LogitsProcessor
@@ -98,12 +137,12 @@ def slice_of_rank(rank, logits):
     shard = VocabParallelEmbedding._get_indices(padded, padded, vocab, vocab, rank, 4)
     columns = slice(shard.org_vocab_start_index, shard.org_vocab_end_index)
     processor = LogitsProcessor(vocab, logits_as_input=True)
-    return columns, processor(SimpleNamespace(shard_indices=shard), logits[:, columns].clone())
+    head = SimpleNamespace(shard_indices=shard)
+    return head, columns, processor(head, logits[:, columns].clone())
 
 
 @pytest.mark.parametrize("make", [V1Driver, V1DraftDriver])
-def test_each_ranks_slice_equals_that_slice_of_the_whole(make, mocker):
-    mocker.patch.dict("ascend_patches.features.history.v1._first_token_of_shard")
+def test_each_ranks_slice_equals_that_slice_of_the_whole(make):
     edges = [0, 12_575, 12_576, 25_152, 37_727, 37_728, 50_256]
     request = scenarios.penalised(random.Random(0), 50_257, 4, 4, 0)
     request.output += edges
@@ -114,6 +153,6 @@ def test_each_ranks_slice_equals_that_slice_of_the_whole(make, mocker):
         rows = driver.rows()
         whole = torch.randn(len(rows), 50_257)
         expected = penalties(bad_words(whole, rows), rows)
-        columns, logits = slice_of_rank(rank, whole)
+        _head, columns, logits = slice_of_rank(rank, whole)
         assert columns.start == first
         assert_close(driver.process(logits), expected[:, columns])

@@ -44,19 +44,18 @@ def test_a_step_uploads_as_much_after_a_long_history_as_after_a_short_one(watche
 
 
 def test_a_finished_requests_slot_is_used_again():
-    tallies, used = TokenTallies(DEVICE, 0, 100), set()
+    tallies = TokenTallies(DEVICE, 0, 100)
     for first in range(20):
-        slots, lengths = tallies.catch_up([WatchedOutput([], range(first, 50), True)], None)
-        used.add(slots[0])
+        _, lengths = tallies.catch_up([WatchedOutput([], range(first, 50), True)], None)
         assert lengths == [50 - first]
-    assert len(used) == 1
+    assert len(tallies.table.starts) == 8
 
 
-def test_bad_words_are_one_write_a_step():
-    driver = ListWords([Request([0], [1], [2], bad_words=[[3], [1, 4]]) for _ in range(9)], 8)
-    logits = torch.zeros(18, 8, device=DEVICE)
+def test_many_bad_words_are_one_write_a_step():
+    driver = ListWords([Request([0], [1], [2], bad_words=[[3], [1, 4]]) for _ in range(30)], 8)
+    logits = torch.zeros(60, 8, device=DEVICE)
     driver.process(logits)
-    assert (logits.isinf().sum(), logits._version) == (27, 1)
+    assert (logits.isinf().sum(), logits._version) == (90, 1)
 
 
 def test_to_other_code_our_lists_are_plain_lists():
