@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"{args.folder} holds nothing named vllm*")
     registry = args.registry or loader.BUILT_IN
     try:
-        patches = loader.read(registry)
+        patches = [*loader.read(registry), *loader.services() * (registry == loader.BUILT_IN)]
         pins = baseline.load(args.baseline) if args.baseline.exists() else {n: {} for n in TITLES}
         new = [package for source in args.sources for package in _published(source)]
         problems = _update(pins, patches, map(str, held))

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from ascend_patches.cli.report import Report, table
 from ascend_patches.core import settings
@@ -50,9 +50,14 @@ def run(args: argparse.Namespace) -> Report:
     examinations = _examinations(named, against)
     releases = releases_of(examinations)
     verdicts = [verdict_on(patch, examinations) for patch in patches]
-    alarmed = [verdict.patch.id for verdict in verdicts if verdict.needs_attention]
+    # A service runs whenever some patch does, so no tested range holds it back.
+    services = [replace(verdict_on(one, examinations), untested="") for one in loader.services()]
+    both = [*verdicts, *services]
+    alarmed = [verdict.patch.id for verdict in both if verdict.needs_attention]
     safe = {v.patch.toggle: chips for v in verdicts if (chips := forcing.safe_chips(v, releases))}
     notes = [*_about_builds(named, examinations), *_advice(verdicts, releases)]
+    if any(line.startswith("- (") for v in both for found in v.findings for line in found.diff):
+        notes.append("To see the removed statements too, add --against VERSION|WHEEL|DIR.")
     data = {
         "ok": not alarmed,
         "examined": [
@@ -63,24 +68,16 @@ def run(args: argparse.Namespace) -> Report:
             }
             for one in examinations
         ],
-        "patches": [
-            {
-                "id": verdict.patch.id,
-                "state": verdict.state,
-                "needs_attention": verdict.needs_attention,
-                "untested": bool(verdict.untested),
-                "symbols": list(map(asdict, verdict.findings)),
-            }
-            for verdict in verdicts
-        ],
+        "patches": list(map(_as_data, verdicts)),
+        "services": list(map(_as_data, services)),
         "safe_to_force": safe,
         "notes": notes,
     }
-    rows = [(verdict.patch.id, verdict.state, _summary(verdict)) for verdict in verdicts]
+    rows = [(verdict.patch.id, verdict.state, _summary(verdict)) for verdict in both]
     sections = [
         ", ".join(str(one.package) for one in examinations),
         table(("PATCH", "STATE", "DETAIL"), rows),
-        *alarms(verdicts),
+        *alarms(both),
         "\n".join(notes),
         *(_toggles(safe) if any(verdict.untested for verdict in verdicts) else ()),
         f"Needs attention: {', '.join(alarmed)}." if alarmed else "No patch needs attention.",
@@ -105,6 +102,16 @@ def _examinations(named: Sequence[str], against: Sequence[str]) -> list[Examinat
         override = base_release(stated, "VLLM_VERSION") if applies else None
         examinations.append(Examination(package, pins[name], others.get(name), override))
     return examinations
+
+
+def _as_data(verdict: Verdict) -> dict[str, object]:
+    return {
+        "id": verdict.patch.id,
+        "state": verdict.state,
+        "needs_attention": verdict.needs_attention,
+        "untested": bool(verdict.untested),
+        "symbols": list(map(asdict, verdict.findings)),
+    }
 
 
 def _summary(verdict: Verdict) -> str:
@@ -154,13 +161,10 @@ def _advice(verdicts: Sequence[Verdict], releases: Releases) -> Iterator[str]:
             )
     elif unknown := [verdict.patch.id for verdict in untested if verdict.state == "present"]:
         yield f"There is nothing to compare {', '.join(unknown)} with. Add --against."
-    forced = settings.parse(os.environ, [verdict.patch for verdict in verdicts]).forced
+    forced = settings.parse(os.environ, [v.patch for v in verdicts], loader.services()).forced
     for patch in (verdict.patch for verdict in verdicts if verdict.patch.id in forced):
         for reason, chips in forcing.harm_of_forcing(patch, releases).items():
             yield f"Remove {patch.toggle}=force on the {', '.join(chips)}: {reason}."
-    diffs = (finding.diff for verdict in verdicts for finding in verdict.findings)
-    if any(line.startswith("- (") for diff in diffs for line in diff):
-        yield "To see the removed statements too, add --against VERSION|WHEEL|DIR."
 
 
 def _toggles(safe: dict[str, list[str]]) -> Iterator[str]:

@@ -7,7 +7,9 @@ that a value is ours, annotate it with its class, or test it with `isinstance`.
 
 import ast
 import functools
+import queue
 import re
+from concurrent import futures
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +19,14 @@ import ascend_patches
 
 ROOT = Path(ascend_patches.__file__).parent.parent
 UPSTREAM = ("vllm", "vllm_ascend")
-# These files take plain tensors, and know nothing of vLLM.
-NOT_FOLLOWED = re.compile(r"(?!\w+\.features\.)|.*(ops|kernels|reference)(\.|$)")
+# The other files take plain tensors or our own records, and know nothing of vLLM.
+FOLLOWED = re.compile(
+    r"(?!.*(ops|kernels|reference)(\.|$))\w+\.(features\.|server\.(?!control|rank)|harness\.audits)"
+)
 LIBRARY_TYPES = (
     *(list, dict, set, str, bytes, int, float, tuple, type, type(lambda: 0), np.ndarray),
     *(torch.Tensor, torch.device, torch.dtype, torch.Generator, torch.Stream, torch.Event),
+    *(queue.Queue, futures.Future),
 )
 LIBRARY_METHODS = {name for kind in LIBRARY_TYPES for name in dir(kind)}
 LIBRARY_FIELDS = {
@@ -171,6 +176,11 @@ class Scope:
         """Yield each name with its line."""
         called = {node.func for node in self.nodes if isinstance(node, ast.Call)}
         owners = {node.value for node in self.nodes if isinstance(node, ast.Attribute)}
+        owners |= {
+            node.args[0]
+            for node in self.nodes
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr")
+        }
         notes = [
             getattr(node, key, None) for node in self.nodes for key in ("annotation", "returns")
         ]
@@ -195,17 +205,28 @@ class Scope:
             yield from ((name, node.lineno) for name in names if not name.startswith("_ascend"))
 
 
+def auditors_of(code, root):
+    """A feature's audit.py maps `file:function` to the code that audits its calls."""
+    feature, _, file = code.module.rpartition(".")
+    if (root / feature.replace(".", "/") / "audit.py").is_file():
+        home = module(root, f"{feature}.audit")
+        table = home.defined["AUDITORS"].value
+        for key, value in zip(table.keys, table.values, strict=True):
+            if key.value == f"{file}:{code.path}":
+                yield from filter(None, (home.ours(home.dotted(n)) for n in ast.walk(value)))
+
+
 def reads_of(code, root=ROOT):
     """Every upstream name that a function of ours, or one that it refers to, reads: name, place."""
     start = module(root, code.module)
-    waiting, found = [start.ours(f"{code.module}.{code.path}")], {}
+    waiting, found = [start.ours(f"{code.module}.{code.path}"), *auditors_of(code, root)], {}
     for home, definition in waiting:
         scope = Scope(home, definition)
         for name, line in scope.reads():
             found.setdefault(name, f"{home.file.relative_to(root)}:{line}")
         for node in scope.nodes:
             other = home.ours(home.dotted(node))
-            if other and other not in waiting and not NOT_FOLLOWED.match(other[0].name):
+            if other and other not in waiting and FOLLOWED.match(other[0].name):
                 waiting.append(other)
     return found
 

@@ -27,6 +27,7 @@ def pin(tmp_path, monkeypatch):
     registry.write_text(REGISTRY)
     process.manager()
     monkeypatch.setattr(loader, "BUILT_IN", registry)
+    monkeypatch.setattr(loader, "_built_in", loader._built_in.__wrapped__)  # uncached
     real_load = baseline.load
     monkeypatch.setattr(baseline, "load", lambda path=pins: real_load(path))
     (tmp_path / "index").mkdir()

@@ -10,7 +10,7 @@ from ascend_patches.drift.structure import digests, flatten
 from ascend_patches.drift.usage import symbols_of, uses
 
 PINS = baseline.load()
-PATCHES = loader.load()
+PATCHES = (*loader.load(), *loader.services())
 CURE = "run scripts/pin_releases.py"
 # What ast.dump and ast.unparse write differently from one Python to the next.
 SAMPLE = r"""

@@ -8,7 +8,7 @@ from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Symbol
 from tests.support.upstream_reads import reads_of, undeclared
 
-PATCHES = {patch.id: patch for patch in loader.load()}
+PATCHES = {patch.id: patch for patch in (*loader.load(), *loader.services())}
 HELPERS = """\
 from typing import Any
 
@@ -75,3 +75,11 @@ def test_each_way_of_reading_a_name_is_found(tmp_path, body, names):
     (folder / "helpers.py").write_text(HELPERS)
     (folder / "v1.py").write_text(HEAD + body)
     assert set(reads_of(Symbol("pkg.features.v1", "hook"), tmp_path)) == set(names.split())
+
+
+def test_what_its_audit_reads_counts_too(tmp_path):
+    folder = tmp_path / "pkg/features"
+    folder.mkdir(parents=True)
+    (folder / "v1.py").write_text("def hook(original): pass")
+    (folder / "audit.py").write_text("def f(state): state.a\nAUDITORS = {'v1:hook': f}")
+    assert set(reads_of(Symbol("pkg.features.v1", "hook"), tmp_path)) == {"a"}

@@ -329,3 +329,10 @@ def test_a_release_outside_a_sites_tested_range_needs_attention(
     assert [patch["id"] for patch in report["patches"] if patch["needs_attention"]] == [
         "ours"
     ] * code
+
+
+def test_the_packages_own_hooks_are_pinned_and_watched_too(pin, drift, build, tmp_path):
+    (tmp_path / "registry.yaml").write_text(REGISTRY + SITE.replace("patches:", "services:"))
+    assert pin("--folder", tmp_path / "held") == 0
+    code, report = drift(build("0.20.0", site="def hook(x):\n    return -x\n"))
+    assert (code, report["services"][0]["state"]) == (1, "changed")
