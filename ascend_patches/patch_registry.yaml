@@ -36,7 +36,8 @@ patches:
   - id: v2_libdevice
     effect: crash
     summary: counting NaNs in logits works
-    errors: ["CompilationError*libdevice.isnan"]
+    errors:
+      - "libdevice.isnan && CompilationError"
     symptom: >-
       With VLLM_COMPUTE_NANS_IN_LOGITS=1, the V2 runner dies with a Triton `CompilationError` in
       `_num_nans_kernel`, at `libdevice.isnan`.
@@ -78,7 +79,9 @@ patches:
   - id: v2_penalties
     effect: crash
     summary: large batches with penalties run, and faster
-    errors: ["grid should be less than 65536", "value * for parameter coreDim is invalid"]
+    errors:
+      - "grid should be less than 65536 && worker/*/sample/penalties.py"
+      - "coreDim is invalid && operator name is _penalties_kernel"
     symptom: >-
       On the V2 runner, a large batch with penalties dies at launch with `grid should be less than
       65536` or `coreDim is invalid` (from 3,450 rows of a 151,936 vocabulary), and a small one is
@@ -137,7 +140,9 @@ patches:
   - id: v2_bad_words
     effect: output
     summary: bad words hold with draft tokens; large batches run
-    errors: ["grid should be less than 65536", "value * for parameter coreDim is invalid"]
+    errors:
+      - "grid should be less than 65536 && worker/*/sample/bad_words.py"
+      - "coreDim is invalid && operator name is _bad_words_kernel"
     symptom: >-
       On the V2 runner, bad words appear in the output under speculative decoding, and 512 rows of
       128 words die at launch with `grid should be less than 65536` or `coreDim is invalid`.
@@ -182,7 +187,11 @@ patches:
   - id: v1_penalties
     effect: speed
     summary: penalties stay fast as outputs grow
-    errors: ["Cannot find option named 'Ascend310P*'"]
+    errors:
+      - "Cannot find option named 'Ascend310P && /sampler.py*in apply_penalties"
+      - "Device properties not initialized && /sampler.py*in apply_penalties"
+      - "grid should be less than 65536 && /sampler.py*in apply_penalties"
+      - "no attribute 'apply_repetition_penalties_'"
     symptom: >-
       On the V1 runner, steps with penalties get slower as outputs grow. On a 310P with Triton
       installed, a request with penalties kills the server with `MLIRCompilationError` or
@@ -249,7 +258,10 @@ patches:
   - id: v1_rejection_penalties
     effect: output
     summary: draft tokens get their own penalties, and faster
-    errors: ["The size of tensor a (*) must match the size of tensor b (*) at non-singleton dimension 0"]
+    errors:
+      - "The size of tensor a (*) must match the size && /rejection_sampler.py*in apply_penalties"
+      - "Cannot find option named 'Ascend310P && /rejection_sampler.py*in apply_penalties"
+      - "Device properties not initialized && /rejection_sampler.py*in apply_penalties"
     symptom: >-
       On the V1 runner with speculative decoding, penalties are slow. Without Triton, vllm-ascend
       gives drafts another request's penalties, or dies with `The size of tensor a must match the
@@ -354,7 +366,10 @@ patches:
   - id: v1_no_triton
     effect: crash
     summary: speculative decoding runs without Triton
-    errors: ["Cannot find option named 'Ascend310P*'"]
+    errors:
+      - "Cannot find option named 'Ascend310P && sample/rejection_sampler.py"
+      - "Device properties not initialized && sample/rejection_sampler.py"
+      - "Cannot find option named 'Ascend310P && in triton_mrope"
     symptom: >-
       On a 310P with Triton installed, speculative decoding kills the server with
       `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel` or a
@@ -404,7 +419,8 @@ patches:
   - id: mrope
     effect: speed
     summary: faster rotary embedding for Qwen-VL models
-    errors: ["grid should be less than 65536"]
+    errors:
+      - "grid should be less than 65536 && in triton_mrope"
     symptom: >-
       Qwen-VL models spend several passes on each rotary embedding, and a batch of more than 65,535
       tokens dies with `grid should be less than 65536`.
@@ -457,7 +473,10 @@ patches:
   - id: launch_grid
     effect: crash
     summary: large and empty batches launch
-    errors: ["grid should be less than 65536", "value * for parameter coreDim is invalid"]
+    errors:
+      - "grid should be less than 65536"
+      - "value * for parameter coreDim is invalid"
+      - "coreDim=* can't be greater than UINT16_MAX"
     symptom: >-
       A large batch dies at launch with `grid should be less than 65536` or `value N for parameter
       coreDim is invalid`: on the V2 runner, from 440 rows of a 151,936 vocabulary in
@@ -639,7 +658,9 @@ patches:
   - id: v2_top_k_top_p
     effect: crash
     summary: top-k and top-p run from 8 rows
-    errors: ["_topk_topp_kernel"]
+    errors:
+      - "_topk_topp_kernel && CompilationError"
+      - "num_compute_units is not implemented && in apply_top_k_top_p_triton"
     symptom: >-
       On the V2 runner, top_k or top_p kills the server from 8 rows, with an `MLIRCompilationError`
       (`PassManager::run failed`) for `_topk_topp_kernel`.
@@ -742,6 +763,16 @@ services:
   - id: self_check
     symptom: A kernel may be wrong, slow or hang on a chip on which it has never run.
     why: As a worker starts, each operation is held to its reference and timed on the real device.
+    uses:
+      - vllm.config:get_current_vllm_config
+      - vllm.config.vllm:VllmConfig.{model_config, parallel_config, speculative_config,
+        use_v2_model_runner}
+      - vllm.config.model:ModelConfig.{dtype, hf_text_config, max_model_len, runner_type,
+        get_head_size, get_num_attention_heads, get_num_kv_heads, get_vocab_size}
+      - vllm.distributed.parallel_state:{get_tp_group, _PCP, GroupCoordinator.cpu_group,
+        GroupCoordinator.world_size}
+      - vllm.envs:{VLLM_USE_V2_MODEL_RUNNER, VLLM_COMPUTE_NANS_IN_LOGITS}
+      - transformers:PretrainedConfig.{rope_parameters, rope_scaling}
     targets:
       - target: vllm.v1.worker.workspace:init_workspace_manager
         params: [device, ...]
@@ -765,6 +796,7 @@ services:
       - vllm.v1.engine.core:EngineCore.collective_rpc
       - vllm.v1.engine.core:EngineCore.batch_queue
       - vllm.v1.engine.core:EngineCore.model_executor
+      - vllm.v1.executor.ray_executor:RayDistributedExecutor.forward_dag
     targets:
       - target: &engine_has_started vllm.v1.engine.core:EngineCoreProc.process_input_sockets
         params: [self, ...]
@@ -792,6 +824,9 @@ services:
       - vllm.v1.engine.core_client:MPClient.core_engines
       - vllm.v1.engine.core_client:MPClient.engine_ranks_managed
       - vllm.v1.engine.core_client:AsyncMPClient._call_utility_async
+      - vllm.v1.engine.async_llm:AsyncLLM.engine_core
+      - prometheus_fastapi_instrumentator:Instrumentator.registry
+      - prometheus_client:CollectorRegistry.register
     targets:
       - target: prometheus_fastapi_instrumentator.instrumentation:PrometheusFastApiInstrumentator.expose
         params: [self, app, ...]

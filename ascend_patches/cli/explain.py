@@ -1,6 +1,7 @@
 """`ascend-patches explain ID`."""
 
 import argparse
+import re
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -8,8 +9,11 @@ from packaging.version import Version
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
+from ascend_patches.core import process
 from ascend_patches.core.gates import describe_range, targets_of
 from ascend_patches.core.registry.records import Patch
+from ascend_patches.diagnosis.patterns import Patterns
+from ascend_patches.errors import PatchError
 
 _OPPOSITE = {">=": "<", "<": ">="}
 
@@ -17,12 +21,13 @@ SUMMARY = "Say what a patch fixes, what it rebinds, and when it can go."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
+    parser.add_argument("id", nargs="+", metavar="ID")
     machine.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
-    patch = machine.patch_named(args.id)
+    _refuse_error_text(" ".join(args.id))
+    patch = machine.patch_named(args.id[0])
     facts, records = machine.states(args)
     record = next(record for record in records if record.id == patch.id)
     targets = targets_of(patch, facts) or patch.targets
@@ -31,6 +36,7 @@ def run(args: argparse.Namespace) -> Report:
         "state": record.state,
         "reason": record.reason,
         "symptom": patch.symptom,
+        "errors": list(patch.errors),
         "why": patch.why,
         "notes": patch.notes,
         "upstream": patch.upstream,
@@ -64,6 +70,24 @@ def _releases(patch: Patch, package: str) -> SpecifierSet:
         if stated == [package] and len(clauses) == 1 and clauses[0].operator in _OPPOSITE:
             span &= f"{_OPPOSITE[clauses[0].operator]}{clauses[0].version}"
     return span
+
+
+def _refuse_error_text(text: str) -> None:
+    patches = process.manager().patches
+    ids, words = {patch.id for patch in patches}, text.lower().split()
+    if ids.issuperset(words):
+        if len(words) != 1:
+            raise PatchError("explain takes one patch's id. `ascend-patches status` lists them.")
+        return
+    patterns = Patterns(patches)
+    if patterns.texts_in(text) or re.search(r"\w\W+\w|Error|_kernel$", text.replace("-", "_")):
+        named = dict.fromkeys(one.patch_id for one in patterns.begun(patterns.texts_in(text)))
+        hint = f" It resembles an error of {', '.join(named)}." if named else ""
+        raise PatchError(
+            f"explain takes a patch's id, and this looks like an error's text or a log.{hint} To "
+            "find the cure, run `ascend-patches diagnose FILE` on the server's log, or pipe the "
+            "text into `ascend-patches diagnose -`."
+        )
 
 
 def _tightest(span: SpecifierSet) -> SpecifierSet:

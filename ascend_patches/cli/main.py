@@ -14,7 +14,7 @@ from ascend_patches import __version__
 from ascend_patches.core import process
 from ascend_patches.errors import PatchError
 
-_COMMANDS = ("status", "explain", "verify", "bench", "disable", "enable", "drift")
+_COMMANDS = ("status", "explain", "verify", "bench", "disable", "enable", "drift", "diagnose")
 _SHARED_MODULES = {"disable": "switch", "enable": "switch"}
 
 

@@ -1,0 +1,147 @@
+"""`ascend-patches diagnose FILE|-`."""
+
+import argparse
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+from ascend_patches.cli import machine
+from ascend_patches.cli.report import Report
+from ascend_patches.core import process
+from ascend_patches.core.facts import base_release
+from ascend_patches.core.settings import profile_named
+from ascend_patches.device.detect import installed_version
+from ascend_patches.diagnosis import reading
+from ascend_patches.diagnosis.cures import Cure, Machine, cure_by, machine_of, profile_of
+from ascend_patches.diagnosis.patterns import Patterns
+from ascend_patches.diagnosis.scan import MAX_ERRORS, Error, Scan
+from ascend_patches.errors import PatchError
+
+SUMMARY = "Find the errors in a server's log, and name the patch that cures each."
+_TITLES = {"vllm": "vLLM", "vllm_ascend": "vllm-ascend", "chip": "chip", "cann": "CANN"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "log", metavar="FILE|-", help="a log, a .gz of one, or - for standard input"
+    )
+    machine.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Report:
+    given, here = _given(args), _here()
+    patches = {patch.id: patch for patch in process.manager().patches}
+    scan = Scan(Patterns(patches.values()))
+    errors = scan.read(reading.blocks(args.log))
+    if not scan.lines:
+        raise PatchError(
+            f"the log {args.log} is empty. For a pod that has restarted, use `kubectl logs "
+            "--previous`; to pipe a server's errors too, add 2>&1."
+        )
+    # An error may come before the line that names a version.
+    first = {fact: values[0] for fact, values in scan.facts.items() if values}
+    overall = machine_of(given, first, here)
+    found, sections = [], [_describe(overall)]
+    for error in errors:
+        its = machine_of(given, first | error.facts, here)
+        applied = error.facts.get("applied", "")
+        cures = [cure_by(patches[id], its, applied, error.is_unconfirmed) for id in error.patches]
+        found.append(
+            {
+                "line": error.line,
+                "count": error.count,
+                "message": error.message,
+                "place": error.place or None,
+                "evidence": error.evidence or None,
+                "machine": {fact: known.value for fact, known in its.items()},
+                "cured_by": [cure.id for cure in cures if cure.verdict == "cures"],
+                "patches": list(map(asdict, cures)),
+            }
+        )
+        sections.append("\n  ".join(_account(error, cures, its if its != overall else None)))
+    notes = list(_notes(scan))
+    data = {
+        "ok": not errors,
+        "lines": scan.lines,
+        "machine": {fact: asdict(known) for fact, known in overall.items()},
+        "errors": found,
+        "notes": notes,
+    }
+    if any(error["cured_by"] for error in found):
+        end = (
+            "Install ascend_patches beside vLLM on every node, and restart. "
+            "`ascend-patches explain ID` says what a patch changes."
+        )
+    elif errors:
+        end = ""
+    else:
+        end = (
+            f"No error found in {scan.lines:,} lines. Wrong or slow output logs none: "
+            "`ascend-patches status` lists the patches for those."
+        )
+    return Report(data, "\n\n".join(filter(None, (*sections, "\n".join(notes), end))), not errors)
+
+
+def _given(args: argparse.Namespace) -> dict[str, str]:
+    """Checked before the log is read, which may take a while."""
+    given = {fact: value for fact in ("vllm", "vllm_ascend", "cann") if (value := vars(args)[fact])}
+    for fact, value in given.items():
+        given[fact] = str(base_release(value, f"--{fact.replace('_', '-')}", "Write one as 1.2.3."))
+    return given | ({"chip": profile_named(args.device, "--device").name} if args.device else {})
+
+
+def _here() -> dict[str, str]:
+    """The device is not asked: a server may be using it."""
+    device = process.manager().settings.device
+    here = {"chip": device.name} if device else {}
+    vllm = os.environ.get("VLLM_VERSION") or installed_version("vllm")
+    for fact, version in (("vllm", vllm), ("vllm_ascend", installed_version("vllm_ascend"))):
+        with suppress(PatchError):  # not installed, or a source tree that calls itself "dev"
+            here[fact] = str(base_release(version, fact))
+    return here
+
+
+def _describe(known: Machine) -> str:
+    return ", ".join(
+        f"{title} {known[fact].value} ({known[fact].source})"
+        if fact in known
+        else f"{title} unknown"
+        for fact, title in _TITLES.items()
+        if fact in known or fact in ("vllm", "chip")
+    )
+
+
+def _account(error: Error, cures: Sequence[Cure], other: Machine | None) -> Iterator[str]:
+    times = f", {error.count:,} times" if error.count > 1 else ""
+    yield f"line {error.line}{times}: {error.message}"
+    if error.evidence:
+        yield error.evidence
+    if error.place:
+        yield f"in {error.place}"
+    if other:
+        yield f"on {_describe(other)}"
+    if error.is_echo and not cures:
+        yield "This follows from an error in a worker. Give the log from before it, of every node."
+        return
+    for cure in cures:
+        if cure.verdict in ("cures", "may cure"):
+            doubt = f" ({cure.reason})" if cure.reason else ""
+            yield f"{cure.id} {cure.verdict} it{doubt}."
+        else:
+            yield f"{cure.id}, {cure.verdict}: {cure.reason}"
+    if not any(cure.verdict in ("cures", "may cure") for cure in cures):
+        yield f"No patch cures this{' here' if cures else ''}."
+
+
+def _notes(scan: Scan) -> Iterator[str]:
+    if len(versions := scan.facts.get("vllm", [])) > 1:
+        yield (
+            f"The log names vLLM {' and '.join(versions)}. Each error is judged by the last "
+            "version before it, so give each server's log apart."
+        )
+    if len({profile_of(chip) for chip in scan.facts.get("chip", [])} - {None}) > 1:
+        yield f"The log names several chips ({', '.join(scan.facts['chip'])}). Add --device."
+    if scan.left_out:
+        yield f"{scan.left_out:,} more errors are left out: the limit is {MAX_ERRORS} kinds."
+    yield from (f"ascend_patches itself logged: {message}" for message in scan.own_messages)

@@ -1,0 +1,1 @@
+"""From a server's log to the patches that cure its errors."""

@@ -1,0 +1,225 @@
+"""Gathers a log's errors, each from the lines of one process, in bounded memory."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ascend_patches.diagnosis import clues
+from ascend_patches.diagnosis.patterns import Patterns
+from ascend_patches.diagnosis.reading import Line, lines_of, without_colour
+
+MAX_ERRORS = 100
+_MAX_WRITERS = 4096
+_MAX_VALUES = 10
+_EXCERPT = 300
+# How far an error's own text, such as CANN's, may run on after its first line.
+_MESSAGE_LINES = 40
+_FRAME = re.compile(r'File "+([^"]{1,400})"+, line \d+,? in ([\w<>.]{1,100})')
+_EXCEPTION = re.compile(
+    r"(?<![^\s\"|,;])(?<!raise )(?:\w+\.){0,8}\w{0,60}"
+    r"(?:(?:Error|Exception):(?!\S)|\w(?:Error|Exception)\s*$)"
+)
+_FATAL = re.compile(r"Fatal Python error|Segmentation fault|Worker proc \S+ died unexpectedly")
+_CHAINED = ("During handling of the above", "The above exception was the direct cause")
+# What the other processes say when a worker has failed.
+_ECHO = re.compile(
+    r"EngineDeadError|EngineGenerateError|CancelledError|Worker failed with error|died unexpectedly"
+    r"|Engine core initialization failed|WorkerProc initialization failed|RuntimeError: cancelled"
+)
+# These hold what users sent, which may itself quote an error or a version.
+_OF_A_USER = re.compile(r"Received request |Generated response |Request \S+ details: ")
+_TRIGGERS = (
+    "ERROR",
+    "Error",
+    "Exception",
+    "Traceback (",
+    'File "',
+    "Fatal P",
+    "Segmentation f",
+    "died un",
+)
+
+
+@dataclass
+class Error:
+    """One error, with all its repeats."""
+
+    line: int
+    facts: dict[str, str]  # the last that the log gave before it
+    message: str = ""
+    place: str = ""  # the innermost frame
+    evidence: str = ""  # the line that a patch's pattern matched, if it is another
+    patches: tuple[str, ...] = ()
+    # The log has no traceback that could confirm these patches.
+    is_unconfirmed: bool = False
+    is_echo: bool = False
+    count: int = 1
+
+
+@dataclass
+class _Open:
+    """An error whose lines are still coming."""
+
+    error: Error
+    is_warning: bool
+    # Each of the registry's texts that was seen, with its line.
+    texts: dict[str, str] = field(default_factory=dict)
+    has_frames: bool = False
+    is_raised: bool = False
+    lines_left: int = _MESSAGE_LINES
+
+
+class Scan:
+    def __init__(self, patterns: Patterns) -> None:
+        self.lines = 0
+        # Every value of each fact, in the order in which they came.
+        self.facts: dict[str, list[str]] = {}
+        self.own_messages: list[str] = []
+        self.left_out = 0
+        self._patterns = patterns
+        self._latest: dict[str, str] = {}
+        self._open: dict[str, _Open] = {}
+        self._errors: dict[object, Error] = {}
+        # The first ERROR line with no exception. Beside real errors it is only their heading.
+        self._stray: list[Error] = []
+
+    def read(self, blocks: Iterable[str]) -> list[Error]:
+        wanted = {*_TRIGGERS, *clues.TRIGGERS, *self._patterns.triggers}
+        triggers = [text for text in wanted if not any(x in text for x in wanted - {text})]
+        was_wanted, is_cut = False, False
+        for block in blocks:
+            start = self.lines
+            is_wanted = any(trigger in block for trigger in triggers)
+            # The block after may hold the rest of an error.
+            if is_wanted or (was_wanted and self._open):
+                for raw in without_colour(block).removesuffix("\n").split("\n"):
+                    self.lines += 1
+                    for line in lines_of(raw):
+                        self._take(line)
+            else:
+                self._close_all()
+            self.lines = start + block.count("\n")
+            was_wanted, is_cut = is_wanted, not block.endswith("\n")
+        self.lines += is_cut
+        self._close_all()
+        errors = sorted(self._errors.values(), key=lambda error: error.line) or self._stray
+        causes = [error for error in errors if not error.is_echo]
+        named = {patch for error in causes for patch in error.patches}
+        return [
+            error
+            for error in errors
+            if not (error.is_echo and causes) or (error.patches and named.isdisjoint(error.patches))
+        ]
+
+    def _take(self, line: Line) -> None:
+        if _OF_A_USER.search(line.text):
+            return
+        for fact, value in clues.clues_in(line.text, self._latest.get("applied", "")):
+            self._latest[fact] = value
+            _remember(self.facts.setdefault(fact, []), value)
+        if line.level in ("INFO", "DEBUG"):
+            if (current := self._open.get(line.writer)) and current.is_raised:
+                self._close(line.writer)
+        elif line.level and line.text.startswith("ascend_patches: "):
+            _remember(self.own_messages, _excerpt(line.text.partition(" ")[2], 2 * _EXCERPT))
+        else:
+            self._follow(line)
+
+    def _follow(self, line: Line) -> None:
+        text = line.text
+        frame = _FRAME.search(text) if 'File "' in text else None
+        begins = "Traceback (most recent call last)" in text
+        # What is indented is source code.
+        raised = (
+            ""
+            if frame or (text.startswith("    ") and line.writer in self._open)
+            else _raised(text)
+        )
+        texts = self._patterns.texts_in(text)
+        current = self._open.get(line.writer)
+        # An error's own text may quote another, but only one that stands alone is followed by one.
+        if current and current.is_raised and (begins or (raised and not current.has_frames)):
+            self._close(line.writer)
+            current = None
+        if current is None:
+            if not (begins or frame or raised or self._patterns.messages.intersection(texts)):
+                self._note_stray(line)
+                return
+            current = self._begin(line)
+        current.texts |= dict.fromkeys(texts, _excerpt(raised or text) if texts else "")
+        error = current.error
+        if frame or begins or any(mark in text for mark in _CHAINED):
+            current.is_raised, current.lines_left = False, _MESSAGE_LINES
+        if frame:
+            current.has_frames = True
+            if not error.message:
+                error.place = _excerpt(f"{frame[2]} ({'/'.join(frame[1].split('/')[-2:])})")
+        elif raised and not current.is_raised:
+            current.is_raised, current.lines_left = True, _MESSAGE_LINES
+            error.message = error.message or _excerpt(raised)
+        current.lines_left -= 1
+        if not current.lines_left:
+            self._close(line.writer)
+
+    def _note_stray(self, line: Line) -> None:
+        if line.level in ("ERROR", "CRITICAL") and line.text.strip() and not self._stray:
+            self._stray = [Error(self.lines, dict(self._latest), _excerpt(line.text))]
+
+    def _begin(self, line: Line) -> _Open:
+        if len(self._open) == _MAX_WRITERS:
+            self._close(next(iter(self._open)))
+        error = Error(self.lines, dict(self._latest))
+        self._open[line.writer] = _Open(error, is_warning=line.level == "WARNING")
+        return self._open[line.writer]
+
+    def _close_all(self) -> None:
+        for writer in list(self._open):
+            self._close(writer)
+
+    def _close(self, writer: str) -> None:
+        ended = self._open.pop(writer)
+        error, matched = ended.error, self._patterns.matching(ended.texts)
+        error.is_echo = bool(_ECHO.search(error.message))
+        # An echo's frames are those of the process that only heard of the error.
+        if not (matched or ended.is_warning) and (error.is_echo or not ended.has_frames):
+            matched = self._patterns.begun(ended.texts)
+            error.is_unconfirmed = bool(matched)
+        if matched:
+            evidence = ended.texts[matched[0].message]
+            error.message = error.message or evidence
+            error.evidence = "" if evidence == error.message else evidence
+            error.patches = tuple(dict.fromkeys(pattern.patch_id for pattern in matched))
+        elif ended.is_warning or not (error.message or error.place):
+            return
+        error.message = error.message or "a traceback that ends with no error's name"
+        # Ranks and restarts differ in their numbers, and in little else.
+        kind = error.patches or (re.sub(r"0x\w+|\d+", "", error.message), error.place)
+        setting = (error.facts.get(fact) for fact in ("vllm", "vllm_ascend", "applied"))
+        key = (kind, error.is_echo, error.is_unconfirmed, *setting)
+        if key in self._errors:
+            first = self._errors[key]
+            first.count, first.line = first.count + 1, min(first.line, error.line)
+        # A flood of others must not crowd a known error out.
+        elif len(self._errors) < MAX_ERRORS * (2 if error.patches else 1):
+            self._errors[key] = error
+        else:
+            self.left_out += 1
+
+
+def _raised(text: str) -> str:
+    """The line from an exception's name on, or nothing."""
+    start = text[:_EXCERPT]
+    found = ("Error" in start or "Exception" in start) and _EXCEPTION.search(text, 0, 2 * _EXCERPT)
+    found = found or _FATAL.search(start)
+    return text[found.start() :] if found else ""
+
+
+def _excerpt(text: str, length: int = _EXCERPT) -> str:
+    """A log's control characters must not reach the terminal."""
+    plain = "".join(c if c.isprintable() else " " for c in text.strip()[: length + 1])
+    return plain if len(plain) <= length else f"{plain[:length]}..."
+
+
+def _remember(values: list[str], value: str) -> None:
+    if value and value not in values and len(values) < _MAX_VALUES:
+        values.append(value)

@@ -1,0 +1,129 @@
+# Errors as they were really logged, cut down to their last frames and their error lines.
+# Every patch with `effect: crash` is named under some `cured_by`.
+
+- origin: vllm-ascend 0.18 on the mocked 910B, 440 rows
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: [launch_grid]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/sampler.py", line 72, in __call__
+      File "/vllm-workspace/vllm_ascend/worker/v2/sample/sampler.py", line 72, in sample
+      File "/vllm-workspace/vllm_ascend/worker/v2/sample/gumbel.py", line 110, in gumbel_sample
+    LaunchError: grid should be less than 65536!
+
+- origin: vllm-ascend 0.18 on the mocked 910B, top-k for 8 rows
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: [v2_top_k_top_p]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/sample/ops/topk_topp_sampler.py", line 252, in apply_top_k_top_p
+      File "/vllm-workspace/vllm/v1/sample/ops/topk_topp_triton.py", line 992, in apply_top_k_top_p_triton
+      File "/vllm-workspace/vllm/utils/platform_utils.py", line 62, in num_compute_units
+      File "/vllm-workspace/vllm/platforms/interface.py", line 782, in num_compute_units
+    NotImplementedError: num_compute_units is not implemented for the current platform.
+
+- origin: vLLM 0.26 under the 910B's launch rules, penalties for 3,450 rows
+  machine: --vllm 0.26.0 --device 910b
+  cured_by: [v2_penalties, launch_grid]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/penalties.py", line 93, in apply_penalties
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/penalties.py", line 200, in apply_penalties
+    LaunchError: grid should be less than 65536!
+
+- origin: vLLM 0.26 under the 910B's launch rules, bad words for 512 rows
+  machine: --vllm 0.26.0 --device 910b
+  cured_by: [v2_bad_words, launch_grid]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/bad_words.py", line 85, in apply_bad_words
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/bad_words.py", line 179, in apply_bad_words
+    LaunchError: grid should be less than 65536!
+
+- origin: vLLM 0.26 under the 910B's launch rules, 70,000 tokens
+  machine: --vllm 0.26.0 --device 910b
+  cured_by: [mrope, launch_grid]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/model_executor/layers/rotary_embedding/mrope.py", line 343, in forward_cuda
+      File "/vllm-workspace/vllm/model_executor/layers/rotary_embedding/mrope.py", line 169, in triton_mrope
+    LaunchError: grid should be less than 65536!
+
+- origin: vLLM 0.26 under the 310P's launch rules, draft tokens
+  machine: --vllm 0.26.0 --device 310p
+  cured_by: [v1_no_triton]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/sample/rejection_sampler.py", line 169, in forward
+      File "/vllm-workspace/vllm/v1/sample/rejection_sampler.py", line 539, in apply_sampling_constraints
+      File "/vllm-workspace/vllm/v1/sample/rejection_sampler.py", line 599, in expand_batch_to_tokens
+    LaunchError: bishengir-compile: for the --target option: Cannot find option named 'Ascend310P3'!
+
+- origin: the testbed, vllm-ascend 0.23 on the 310P with Triton, n-gram draft tokens
+  machine: --vllm-ascend 0.23.0 --device 310p
+  cured_by: [v1_no_triton]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/sample/rejection_sampler.py", line 820, in expand_batch_to_tokens
+      File "/vllm-workspace/vllm_ascend/ops/triton/reject_sample.py", line 482, in expand_triton
+      File "/vllm-workspace/vllm_ascend/ops/triton/reject_sample.py", line 24, in cal_grid_and_block_size
+      File "/vllm-workspace/vllm_ascend/ops/triton/triton_utils.py", line 65, in get_vectorcore_num
+    AssertionError: Device properties not initialized. Please call init_device_properties_triton() first.
+
+- origin: triton-ascend 3.2.0, given vLLM 0.18's kernel that counts NaNs
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: [v2_libdevice]
+  log: |
+    triton.compiler.errors.CompilationError: at 17:17:
+            is_nan = libdevice.isnan(logits).to(tl.int1)
+                     ^
+    AttributeError("'NoneType' object has no attribute 'to'")
+
+- origin: https://github.com/modelscope/ms-swift/issues/9621
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: [launch_grid]
+  log: |
+    [rank0]: RuntimeError: grid should be less than 65536! You can try "export TRITON_ALL_BLOCKS_PARALLEL=1" to avoid this problem.
+
+- origin: https://github.com/sgl-project/sglang/issues/28272
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: [launch_grid]
+  log: |
+    _fused_gate_sigmoid_mul_add_kernel launch failed: because value 70218 for parameter coreDim is invalid. Expected value: less than or equal to 65535.
+    
+    RuntimeError: The Inner error is reported as above.
+
+- origin: https://github.com/sgl-project/sglang/issues/10554
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: [launch_grid]
+  log: |
+    EE1001: [PID: 34898] 2025-09-17-06:54:37.316.433 The argument is invalid.Reason: coreDim=123408 can't be greater than UINT16_MAX.
+
+- origin: https://github.com/vllm-project/vllm-ascend/issues/2544
+  machine: --vllm-ascend 0.13.0 --device 910b
+  cured_by: [v1_penalties]
+  log: |
+    AttributeError: '_OpNamespace' '_C' object has no attribute 'apply_repetition_penalties_'
+
+- origin: https://github.com/vllm-project/vllm-ascend/issues/7423, where a model's own kernel fails at the start
+  machine: --vllm-ascend 0.17.0rc1
+  cured_by: []
+  log: |
+    (EngineCore_DP0 pid=301)   File "/usr/local/python3.11.14/lib/python3.11/site-packages/triton/compiler/compiler.py", line 320, in compile
+    (EngineCore_DP0 pid=301) triton.compiler.errors.MLIRCompilationError:
+    (EngineCore_DP0 pid=301) ///------------------[ERROR][Triton][BEG]------------------
+    (EngineCore_DP0 pid=301) bishengir-compile: for the --target option: Cannot find option named 'Ascend310P3'!
+
+- origin: https://github.com/sgl-project/sglang/issues/16360, the same words for another chip
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: []
+  log: |
+    triton.compiler.errors.MLIRCompilationError:
+    bishengir-compile: for the --target option: Cannot find option named 'Ascend910B4-1'!
+
+- origin: https://github.com/vllm-project/vllm-ascend/issues/130
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
+  cured_by: []
+  log: |
+    ERROR 02-23 00:50:05 engine.py:387] Traceback (most recent call last):
+    RuntimeError: Failed to infer device type

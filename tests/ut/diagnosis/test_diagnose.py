@@ -1,0 +1,312 @@
+"""`ascend-patches diagnose`, from a log to the patch that cures it."""
+
+import gzip
+import itertools
+import json
+import logging
+import random
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import pytest
+import yaml
+from packaging.version import Version
+
+from ascend_patches.cli import diagnose as command
+from ascend_patches.cli.main import main
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.notices import Notices, PatchStatus
+from ascend_patches.core.registry import loader
+from ascend_patches.device.profiles import PROFILES
+from ascend_patches.diagnosis.patterns import Patterns
+from ascend_patches.diagnosis.reading import BLOCK
+from ascend_patches.diagnosis.scan import Scan
+
+HERE = Path(__file__).parent
+RECORDED = yaml.safe_load((HERE / "recorded.yaml").read_bytes())
+# The unpatched testbed with two ranks, colours on, and a request with a penalty. Cut down.
+SERVER = (HERE / "two_ranks_310p.log").read_text("utf-8")
+GRID = "RuntimeError: grid should be less than 65536!\n"
+NO_TRITON = "bishengir-compile: Cannot find option named 'Ascend310P3'!\n"
+QUIET = "INFO 01-02 03:04:05 [loggers.py:1] Engine 000: Avg prompt throughput: 1.0 tokens/s\n"
+
+
+def start(version):
+    return f"INFO 01-02 03:04:05 [core.py:1] Initializing a V1 LLM engine (v{version}) with\n"
+
+
+def traceback(*places, error=GRID):
+    frames = (f'  File "/x/{file}", line 1, in {name}\n    call()\n' for file, name in places)
+    return f"Traceback (most recent call last):\n{''.join(frames)}{error}"
+
+
+PENALTIES = traceback(("vllm/v1/worker/gpu/sample/penalties.py", "apply_penalties"))
+
+
+@pytest.fixture
+def run(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(command, "installed_version", lambda package: "")
+    monkeypatch.delenv("VLLM_VERSION", raising=False)
+
+    def run(log, *options, name="server.log"):
+        (tmp_path / name).write_bytes(log.encode() if isinstance(log, str) else log)
+        code = main(["diagnose", str(tmp_path / name), *options])
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def diagnose(run):
+    def diagnose(log, *options, **where):
+        code, text = run(log, "--json", *options, **where)
+        report = json.loads(text)
+        assert code == bool(report["errors"])
+        return report
+
+    return diagnose
+
+
+def cures(report):
+    return [error["cured_by"] for error in report["errors"]]
+
+
+def verdicts(report):
+    (error,) = report["errors"]
+    return {patch["id"]: patch["verdict"] for patch in error["patches"]}
+
+
+@pytest.mark.parametrize("case", RECORDED, ids=lambda case: case["origin"])
+def test_a_real_error_gets_its_cures_and_no_others(diagnose, case):
+    (found,) = cures(diagnose(case["log"], *case["machine"].split()))
+    assert sorted(found) == sorted(case["cured_by"])
+
+
+def test_every_patch_for_a_crash_is_found_from_a_real_error():
+    found = {patch_id for case in RECORDED for patch_id in case["cured_by"]}
+    crashes = {patch.id for patch in loader.load() if patch.effect == "crash"}
+    assert crashes - found == set(), "add the unpatched release's error to recorded.yaml"
+
+
+def each_line(form):
+    return lambda log: "".join(form(line) + "\n" for line in log.splitlines())
+
+
+FORMS = {
+    "as written": str,
+    "CRLF and a BOM": lambda log: "\ufeff" + log.replace("\n", "\r\n"),
+    "no last newline": str.rstrip,
+    "bytes that are not UTF-8": lambda log: "错误\n".encode("gbk") + log.encode(),
+    "cut by logrotate": lambda log: "\0" * 200_000 + log,
+    "kubectl": each_line("[pod/llm-0/vllm] 2026-01-02T03:04:05.123456789Z {}".format),
+    "containerd": each_line("2026-01-02T03:04:05.123456789+08:00 stdout F {}".format),
+    "Compose": each_line("vllm-1  | {}".format),
+    "syslog": each_line(lambda line: "Jan  2 03:04:05 n1 vllm[7]: " + line.replace("\x1b", "#033")),
+    "Docker's JSON": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr"})),
+    "one JSON record": lambda log: json.dumps({"message": log}),
+    "copied from a web page": lambda log: log.replace(" ", "\xa0"),
+    "quoted in Markdown": each_line("> {}".format),
+    "among other lines": lambda log: QUIET * 3000 + log + QUIET * 3000,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_servers_log_as_people_keep_it(diagnose, form):
+    report = diagnose(FORMS[form](SERVER))
+    (error,) = report["errors"]
+    assert error["machine"] == {"vllm": "0.23.0", "vllm_ascend": "0.23", "chip": "310P"}
+    assert (error["cured_by"], error["count"]) == (["v1_penalties"], 8)
+    assert error["message"].startswith("AssertionError: Device properties not initialized")
+
+
+def test_a_gz_file_and_standard_input(diagnose):
+    assert cures(diagnose(gzip.compress(SERVER.encode()), name="a.gz")) == [["v1_penalties"]]
+    line = [sys.executable, "-m", "ascend_patches", "diagnose", "-"]
+    done = subprocess.run(line, input=SERVER.encode(), capture_output=True)
+    assert done.returncode == 1
+    assert b"v1_penalties cures it." in done.stdout
+
+
+@pytest.mark.parametrize("prefix", ["(Worker_TP{} pid=7) ", "[rank{}]: ", "[pod/p{}/c] (W pid=1) "])
+def test_interleaved_workers_do_not_lend_each_other_their_frames(diagnose, prefix):
+    logs = [
+        traceback(("vllm/v1/sample/sampler.py", "apply_penalties"), error="KeyError: 'a'\n"),
+        traceback(("vllm/models/qwen.py", "forward"), error=f"MLIRCompilationError:\n{NO_TRITON}"),
+        traceback(("vllm/v1/sample/rejection_sampler.py", "forward"), error=f"Error: {NO_TRITON}"),
+    ]
+    for seed in range(5):
+        lines = [iter(log.splitlines(keepends=True)) for log in logs]
+        turns = [rank for rank, log in enumerate(logs) for _ in log.splitlines()]
+        random.Random(seed).shuffle(turns)
+        mixed = "".join(prefix.format(rank) + next(lines[rank]) for rank in turns)
+        assert sorted(cures(diagnose(start("0.23.0") + mixed))) == [[], [], ["v1_no_triton"]]
+
+
+def test_an_error_is_found_wherever_a_block_ends(diagnose):
+    for shift in range(0, len(PENALTIES), 17):
+        report = diagnose(start("0.26.0") + "x" * (BLOCK - 75 - shift) + "\n" + PENALTIES + QUIET)
+        assert (cures(report), report["errors"][0]["line"]) == (
+            [["v2_penalties", "launch_grid"]],
+            3,
+        )
+    for shift in range(0, 40, 7):
+        assert cures(diagnose("x" * (2 * BLOCK - shift) + GRID[13:], "--vllm=0.26.0")) == [
+            ["launch_grid"]
+        ]
+
+
+def test_the_answer_depends_on_the_release_before_each_error(diagnose):
+    error = traceback(("logits.py", "f"), error="CompilationError: at 1:1:\n libdevice.isnan(x)\n")
+    report = diagnose(start("0.18.0") + error + start("0.26.0") + error)
+    assert cures(report) == [["v2_libdevice"], []]
+    assert "has fixed the NaN count itself" in report["errors"][1]["patches"][0]["reason"]
+    assert "0.18.0 and 0.26.0" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "machine"),
+    [
+        ("vLLM API server version 0.13.0+empty", {"vllm": "0.13.0", "vllm_ascend": "0.13"}),
+        (" \x1b[1m█ ▀▄▀ █\x1b[0m  version \x1b[1m0.35.0\x1b[0m", {"vllm": "0.35.0"}),
+        (
+            "vLLM Version                 : 0.19.1rc1.dev328+g18013df6a",
+            {"vllm": "0.19.1rc1.dev328"},
+        ),
+        ("vLLM Ascend Version: 0.26.0rc1", {"vllm_ascend": "0.26.0rc1", "vllm": "0.26.0rc1"}),
+        (
+            "vllm        0.26.0\nvllm_ascend 0.25.1rc1",
+            {"vllm": "0.26.0", "vllm_ascend": "0.25.1rc1"},
+        ),
+        ("image: quay.io/ascend/vllm-ascend:v0.23.0-a3", {"vllm_ascend": "0.23.0", "chip": "a3"}),
+        ("| 0     910B3     | OK ", {"chip": "910B3"}),
+        ("SOC_VERSION=ASCEND310P3", {"chip": "310P3"}),
+        ("--target=Ascend910_9382", {"chip": "910_9382"}),
+        ("/usr/local/Ascend/cann-9.0.1/lib64", {"cann": "9.0.1"}),
+    ],
+)
+def test_each_way_that_a_log_names_its_machine(diagnose, text, machine):
+    found = {fact: known["value"] for fact, known in diagnose(text)["machine"].items()}
+    assert machine.items() <= found.items()
+
+
+def test_options_outrank_the_log_and_the_log_outranks_this_machine(diagnose, monkeypatch):
+    installed = {"vllm": "0.18.0+empty", "vllm_ascend": "0.18.0rc1"}
+    monkeypatch.setattr(command, "installed_version", installed.get)
+
+    def plugin(*args):
+        return tuple(diagnose(*args)["machine"]["vllm_ascend"].values())
+
+    assert plugin(GRID) == plugin(start("0.18.1")) == ("0.18.0", "this machine")
+    assert plugin(start("0.26.0")) == ("0.26", "assumed")
+    assert plugin("vllm-ascend==0.23.0", "--vllm-ascend=0.26.0rc1") == ("0.26.0", "option")
+
+
+def test_what_the_log_leaves_open_is_said(diagnose, run):
+    assert verdicts(diagnose(GRID)) == {"launch_grid": "may cure"}
+    assert "add --device" in run(start("0.26.0") + GRID)[1]
+    assert verdicts(diagnose(start("0.23.0") + NO_TRITON))["v1_no_triton"] == "may cure"
+    assert verdicts(diagnose(start("0.26.0") + GRID, "--device=310p")) == {
+        "launch_grid": "does not apply"
+    }
+
+
+def test_a_patch_that_was_applied_is_not_offered_until_a_start_without_it(diagnose, caplog):
+    logger = logging.getLogger("vllm.ascend_patches")
+    logger.addHandler(caplog.handler)
+    with caplog.at_level(logging.INFO, logger.name):
+        records = [PatchStatus("launch_grid", "applied", "", 0, "triton")]
+        Notices(strict=False).announce(records, Facts(Version("0.26.0"), PROFILES["910b"]))
+    logger.removeHandler(caplog.handler)
+    applied = start("0.26.0") + caplog.messages[0] + "\n"
+    assert verdicts(diagnose(applied + GRID)) == {"launch_grid": "already applied"}
+    assert verdicts(diagnose(applied + start("0.26.0") + GRID)) == {"launch_grid": "cures"}
+    switched = "ascend_patches: launch_grid is turned off by `ascend-patches disable`.\n"
+    assert verdicts(diagnose(applied + switched + GRID)) == {"launch_grid": "cures"}
+
+
+def test_a_healthy_log_has_no_error_whatever_users_wrote(run):
+    lines = [
+        f"INFO 01-02 03:04:05 [logger.py:1] Received request c-1: 'vllm==0.13.0 {GRID[:-1]}'",
+        f"Received request c-2: prompt: '{GRID[:-1]}'",
+        "WARNING 01-02 03:04:05 [jit.py:1] JIT compilation during inference: _topk_topp_kernel",
+        "WARNING 01-02 03:04:05 [ops.py:1] Failed to import with ImportError: no vllm._C",
+        'INFO:     127.0.0.1:1 - "POST /v1/completions HTTP/1.1" 500 Internal Server Error',
+    ]
+    code, text = run(start("0.26.0") + "\n".join(lines))
+    assert (code, "0.13" in text) == (0, False)
+    assert "No error found in 6 lines" in text
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        (traceback(("a.py", "f"), error="ValueError: \x1b]0;x\x07 no\n"), "No patch cures this."),
+        ("Fatal Python error: Segmentation fault\n", "No patch cures this."),
+        ("ERROR 01-02 03:04:05 [a.py:1] The disk is full\n", "The disk is full"),
+        (traceback(("a.py", "f"), error=""), "ends with no error's name"),
+        ("vllm.v1.engine.exceptions.EngineDeadError: see above\n", "Give the log from before it"),
+    ],
+)
+def test_an_error_that_no_patch_cures_is_still_shown(run, log, words):
+    code, text = run(log)
+    assert (code, words in text, "\x1b" in text) == (1, True, False)
+
+
+def test_memory_does_not_grow_with_the_log_and_a_flood_hides_no_cure(monkeypatch):
+    monkeypatch.setattr("ascend_patches.diagnosis.scan._MAX_WRITERS", 50)
+
+    def flood(count):
+        names = map("".join, itertools.product("abcdefghij", repeat=5))
+        for number, name in zip(range(count), names, strict=False):
+            yield f"(W pid={number}) KeyError: {name}\n"
+        yield GRID
+
+    def peak(count):
+        scan = Scan(Patterns(loader.load()))
+        tracemalloc.start()
+        try:
+            errors = scan.read(flood(count))
+            assert (errors[-1].patches, scan.left_out) == (("launch_grid",), count - 100)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(2000) < 1.5 * peak(500)
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "words"),
+    [
+        ("", [], "is empty"),
+        (SERVER.encode("utf-16"), [], "iconv"),
+        (gzip.compress(b"a"), [], "zcat"),
+        (GRID, ["--device=910z"], "not a device profile"),
+        (GRID, ["--vllm=latest"], "not a version"),
+    ],
+    ids=["empty", "UTF-16", "compressed", "device", "version"],
+)
+def test_bad_input_is_named(run, log, options, words):
+    code, text = run(log, *options)
+    assert (code, words in text) == (2, True)
+
+
+def test_a_file_that_cannot_be_read_is_named(run, tmp_path, capsys):
+    assert run(gzip.compress(SERVER.encode())[:-30], name="cut.gz")[0] == 2
+    for name in (tmp_path, tmp_path / "absent"):
+        assert main(["diagnose", str(name)]) == 2
+        assert f"cannot read {name}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words", [[GRID], GRID.split(), ["_topk_topp_kernel"], ["KeyError"], ["a.log"]]
+)
+def test_explain_points_to_diagnose_when_given_an_errors_text(words, capsys):
+    assert main(["explain", *words]) == 2
+    assert "ascend-patches diagnose" in capsys.readouterr().err
+
+
+def test_explain_still_corrects_a_mistyped_id(capsys):
+    assert main(["explain", "launch-grid"]) == 2
+    assert "Did you mean launch_grid?" in capsys.readouterr().err
