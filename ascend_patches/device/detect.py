@@ -94,7 +94,7 @@ def installed_version(package: str) -> str:
     """Prefer what is loaded: a source tree on the path has no metadata, or stale metadata."""
     loaded = getattr(sys.modules.get(package), "__version__", None)
     if isinstance(loaded, str):
-        return loaded
+        return str(loaded)  # torch has a subclass
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

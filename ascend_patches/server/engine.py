@@ -1,5 +1,6 @@
 """The engine core, which alone reaches every rank on every node, and does so between steps."""
 
+import json
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, TimeoutError
@@ -15,7 +16,8 @@ _OUR_REQUEST = object()
 
 
 def offer_reports(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-    setattr(self, REPORTS, lambda: _ask_ranks(self, "report"))
+    # As text: a value that vLLM cannot encode would end the thread that sends all of its outputs.
+    setattr(self, REPORTS, lambda: json.dumps(_ask_ranks(self, "report")))
     return original(self, *args, **kwargs)
 
 

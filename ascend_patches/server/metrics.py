@@ -1,6 +1,7 @@
 """The `ascend_patches_*` series on vLLM's own /metrics. The ranks are asked only at a scrape."""
 
 import asyncio
+import json
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -50,7 +51,7 @@ class Collector:
     async def _ask(self, client: Any, index: int, engine: Any) -> None:
         try:
             reports = await client._call_utility_async(REPORTS, engine=engine)
-            self.engines[index] = (time.time(), reports)
+            self.engines[index] = (time.time(), json.loads(reports))
         except Exception:
             self.engines[index] = (0, [])  # it has died, or runs unpatched
 

@@ -35,7 +35,7 @@ def eventually(read, seconds=60):
 class Server:
     def __init__(self, folder, **settings):
         self.folder, self.address, self.log = folder, free_address(), folder / "serve.log"
-        self.http = httpx.Client(base_url=f"http://{self.address}", trust_env=False, timeout=300)
+        self.http = httpx.Client(base_url=f"http://{self.address}", trust_env=False, timeout=90)
         self.env = {
             **processes.clean_environment(),
             "PYTHONPATH": os.pathsep.join((str(ROOT), os.environ["PYTHONPATH"])),
