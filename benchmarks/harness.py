@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ascend_patches.core import runtime
 from ascend_patches.core.binding import Binding
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import targets_of
@@ -19,13 +20,15 @@ from ascend_patches.core.registry import loader
 from ascend_patches.device.profiles import PROFILES
 from benchmarks.peers import FOLDER, Peer
 
-# Our once-in-16-steps upkeep must fall inside every average.
+# Our once-in-16-steps bookkeeping must fall inside every average.
 BLOCK = 16
 
 
 @functools.cache
 def text(vocab: int) -> np.ndarray[Any, Any]:
-    return np.load(FOLDER / "text.npz")[str(vocab)]
+    """A vocabulary that no tokeniser has, in a run with no GPU, gets ids folded into it."""
+    texts = np.load(FOLDER / "text.npz")
+    return texts.get(str(vocab), texts["32000"]) % vocab
 
 
 def passages(count: int, length: int, vocab: int) -> list[np.ndarray[Any, Any]]:
@@ -101,6 +104,8 @@ def measure(
     The device is kept busy for the first `lead` microseconds of the host's work.
     """
     samples = []
+    if device.type == "cpu" and "triton" in runtime.profile.capabilities:
+        blocks = block = 1  # the interpreter
     for _ in range(2 + blocks * block):
         between()
         samples.append(_device_time(step, lead) if device.type == "cuda" else (0, _host_time(step)))
@@ -114,6 +119,8 @@ def with_warm_hosts(
 ) -> dict[str, Timing]:
     """Time the host's share back to back. Contenders take turns, since a host's speed drifts."""
     averages: dict[str, list[float]] = {who: [] for who in steps}
+    if not torch.cuda.is_available():
+        return timings
     for _ in range(5):
         for who, step in steps.items():
             averages[who].append(statistics.mean(_host_time(step) for _ in range(BLOCK)))

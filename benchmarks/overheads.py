@@ -14,6 +14,7 @@ import triton
 from ascend_patches.core.binding import Binding
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Symbol
+from benchmarks.targets import Results, Target
 
 
 def import_seconds(package: str) -> float:
@@ -27,7 +28,7 @@ def _nothing(pointer):
     pass
 
 
-def measure(device: torch.device) -> dict[str, Any]:
+def headline(device: torch.device) -> Results:
     # The real entry and binding, around a replacement that does nothing.
     target = next(patch for patch in loader.load() if patch.id == "v2_libdevice").targets[0]
     module: Any = ModuleType(target.symbol.module)
@@ -49,8 +50,19 @@ def measure(device: torch.device) -> dict[str, Any]:
         "import_torch_s": round(import_seconds("torch"), 3),
     }
     print(result)
-    return result
+    yield result
 
 
 def _forward(original: Any, logits: torch.Tensor) -> None:
     original(logits)
+
+
+def _ratio(name: str, least: float, over: str, under: str) -> Target:
+    return Target(name, least, lambda results: [row[over] / row[under] for row in results])
+
+
+SUITES = {"headline": headline}
+TARGETS = [
+    _ratio("import torch over ours", 10, "import_torch_s", "import_ascend_patches_s"),
+    _ratio("a launch over a patched call", 1, "empty_launch_us", "patched_call_us"),
+]

@@ -29,7 +29,7 @@ import triton
 import triton.language as tl
 
 FOLDER = Path(__file__).parent.parent / ".peers"
-# The newest releases, the newest wheels that have a V1 sampler, and those with mended faults.
+# The newest releases, the newest wheels that have a V1 sampler, and those with faults that we fix.
 RELEASES = (
     *(("vllm", version) for version in ("0.35.0", "0.33.0", "0.26.0")),
     *(("vllm-ascend", version) for version in ("0.35.0rc1", "0.26.0rc1", "0.23.0", "0.13.0")),
@@ -59,6 +59,23 @@ def _device_view(pinned: torch.Tensor) -> torch.Tensor:
     return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
 
 
+class _SamplingParams(SimpleNamespace):
+    """The real class needs msgspec and a tokenizer, and a step only reads its fields."""
+
+    top_k, top_p, min_p, min_tokens, ignore_eos = 0, 1.0, 0.0, 0, False
+    seed = logprobs = prompt_logprobs = logprob_token_ids = logit_bias = allowed_token_ids = None
+    thinking_token_budget = structured_outputs = extra_args = None
+
+    @property
+    def bad_words_token_ids(self) -> Any:
+        return self._bad_words_token_ids
+
+    @property
+    def sampling_type(self) -> int:
+        """As vLLM's enum has it: greedy, random, or seeded."""
+        return 0 if not self.temperature else 1 if self.seed is None else 2
+
+
 def _device_names() -> dict[str, Any]:
     """The names through which peers reach their platform, answered for this machine."""
     on_gpu = torch.cuda.is_available()
@@ -72,6 +89,8 @@ def _device_names() -> dict[str, Any]:
         "is_uva_available": lambda: True,
         "get_accelerator_view_from_cpu_tensor": _device_view,
         "current_platform": SimpleNamespace(is_rocm=lambda: False),
+        "SamplingParams": _SamplingParams,
+        "get_current_vllm_config": lambda: None,
         "logger": mock.Mock(spec=[*dir(logging.Logger), "warning_once", "debug_once"]),
         "envs": SimpleNamespace(VLLM_MAX_NUM_BAD_WORDS=128, VLLM_MAX_BAD_WORDS_TOTAL_TOKENS=1024),
         # A GPU needs many programs a core to be busy; an NPU, one.

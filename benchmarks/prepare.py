@@ -13,6 +13,12 @@ from tokenizers import Tokenizer
 
 from benchmarks.peers import FOLDER, RELEASES
 
+_FAR_FROM_SAMPLING = {
+    *("models", "entrypoints", "fused_moe", "kv_transfer", "quantization", "third_party", "lora"),
+    *("attention", "kernels", "benchmarks", "tool_parsers", "transformers_utils", "compilation"),
+    *("mamba", "fla", "device_communicators", "model_loader", "tokenizers", "renderers", "parser"),
+}
+
 
 def tokenise(text: str) -> dict[str, list[int]]:
     """Use a real tokeniser of about each size, since how ids cluster decides a scatter's cost."""
@@ -22,6 +28,10 @@ def tokenise(text: str) -> dict[str, list[int]]:
         "151936": dashscope.get_tokenizer("qwen-turbo").encode(text),
         "262144": xlm.encode(text).ids,
     }
+
+
+def is_needed(name: str) -> bool:
+    return name.endswith(".py") and not _FAR_FROM_SAMPLING & set(name.split("/"))
 
 
 def fetch_source(package: str, version: str) -> None:
@@ -36,7 +46,7 @@ def fetch_source(package: str, version: str) -> None:
             zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as sources,
         ):
             for name in wheel.namelist():
-                if name.endswith(".py") and "/models/" not in name:
+                if is_needed(name):
                     sources.writestr(name, wheel.read(name))
 
 

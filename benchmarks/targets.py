@@ -1,34 +1,22 @@
-"""The speed targets. A speed-up is over the faster of vLLM and vllm-ascend."""
+"""What a benchmark's targets are written with. A speed-up is over the fastest peer."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 Result = dict[str, Any]
-_SPEEDUPS = [
-    (25, {"benchmark": "v2_penalties", "requests": 256, "drafts": 3, "history": 1280}),
-    (0.95, {"benchmark": "v2_penalties"}),
-    (3, {"benchmark": "v2_bad_words", "requests": 256, "drafts": 3}),
-    (0.95, {"benchmark": "v2_bad_words"}),
-    (20, {"benchmark": "v1_penalties_cuda", "requests": 256, "output": 1024}),
-    (20, {"benchmark": "v1_penalties_cuda", "requests": 256, "output": 8192}),
-    (0.95, {"benchmark": "v1_penalties_cuda"}),
-    (10, {"benchmark": "v1_penalties_cpu"}),
-    (1.3, {"benchmark": "mrope", "tokens": 8192}),
-]
+Results = Iterator[Result]
 
 
-def _figures(results: list[Result]) -> Iterator[tuple[str, list[float], float]]:
-    """Yield each target's name, the figures that it covers, and the least that they may be."""
-    for least, shape in _SPEEDUPS:
-        name = " ".join(f"{k}={v}" for k, v in shape.items()).removeprefix("benchmark=")
-        yield name, [r["speedup"] for r in results if shape.items() <= r.items()], least
-    shares = [r["share_of_copy_bandwidth"] for r in results if r.get("tokens", 0) >= 8192]
-    yield "mrope, share of the copy bandwidth", shares, 0.8
-    for r in results:
-        if r["benchmark"] == "overheads":
-            yield "import torch over ours", [r["import_torch_s"] / r["import_ascend_patches_s"]], 10
-            yield "a launch over a patched call", [r["empty_launch_us"] / r["patched_call_us"]], 1
-    yield "growth in work over growth in time", list(_headroom(results)), 1
+class Target(NamedTuple):
+    name: str
+    least: float
+    figures: Callable[[list[Result]], Iterable[float]]
+
+
+def speedup(least: float, benchmark: str, **shape: object) -> Target:
+    wanted = {"benchmark": benchmark, **shape}.items()
+    name = " ".join([benchmark, *(f"{key}={value}" for key, value in shape.items())])
+    return Target(name, least, lambda rows: [r["speedup"] for r in rows if wanted <= r.items()])
 
 
 def _step(result: Result) -> float:
@@ -38,8 +26,9 @@ def _step(result: Result) -> float:
 def _headroom(results: list[Result]) -> Iterator[float]:
     """Compare our times at every two shapes that differ in one size, by 8 times or more."""
     sizes = ("requests", "history", "output", "tokens")
-    for small in results:
-        for large in results:
+    timed = [result for result in results if "ours" in result]
+    for small in timed:
+        for large in timed:
             differing = [
                 k for k in ("benchmark", "drafts", "vocab", *sizes) if small.get(k) != large.get(k)
             ]
@@ -49,10 +38,13 @@ def _headroom(results: list[Result]) -> Iterator[float]:
                     yield growth * _step(small) / _step(large)
 
 
-def report(results: list[Result]) -> bool:
+LINEAR_GROWTH = Target("growth in work over growth in time", 1, _headroom)
+
+
+def report(targets: Iterable[Target], results: list[Result]) -> bool:
     met = True
-    for name, figures, least in _figures(results):
-        if figures:
+    for name, least, figures_of in targets:
+        if figures := list(figures_of(results)):
             verdict = "met" if min(figures) >= least else "MISSED"
             met &= min(figures) >= least
             print(

@@ -7,6 +7,7 @@ import torch
 
 from benchmarks.harness import assert_same, compare, measure, patch, with_warm_hosts
 from benchmarks.peers import Peer
+from benchmarks.targets import LINEAR_GROWTH, Result, Results, Target, speedup
 
 VLLM, ASCEND = "0.35.0", "0.35.0rc1"
 _MODULE = "vllm.model_executor.layers.rotary_embedding.mrope"
@@ -17,10 +18,15 @@ _METHODS = {
 _HEAD, _Q_HEADS, _K_HEADS = 128, 32, 8
 
 
+def _dtype(device: torch.device) -> torch.dtype:
+    """Triton's interpreter cannot compute in bf16, as vLLM's kernel does."""
+    return torch.bfloat16 if device.type == "cuda" else torch.float32
+
+
 @functools.cache
 def _forwards(device: torch.device) -> dict[str, Any]:
     angles = torch.rand(32_768, _HEAD // 2, device=device) * 6
-    cache = torch.cat((angles.cos(), angles.sin()), 1).bfloat16()
+    cache = torch.cat((angles.cos(), angles.sin()), 1).to(_dtype(device))
     found = {}
     for who in ("vllm", "vllm-ascend", "ours"):
         peer = Peer(None, _METHODS, vllm=VLLM, vllm_ascend=ASCEND)
@@ -52,12 +58,12 @@ def copy_bandwidth(device: torch.device) -> float:
     return 2 * source.nbytes / measure(lambda: target.copy_(source), device).step
 
 
-def step(device: torch.device, tokens: int) -> dict[str, Any]:
+def step(device: torch.device, tokens: int) -> Result:
     # Images of 32 x 32 patches, one after another.
     index = torch.arange(tokens, device=device)
     positions = index // 1024 * 32 + torch.stack((index * 0, index // 32 % 32, index % 32))
     sizes = [heads * _HEAD for heads in (_Q_HEADS, _K_HEADS, _K_HEADS)]
-    fresh = torch.randn(tokens, sum(sizes), device=device).bfloat16()
+    fresh = torch.randn(tokens, sum(sizes), device=device).to(_dtype(device))
     timings, results, steps = {}, {}, {}
     for who, forward in _forwards(device).items():
         q, k, _ = fresh.clone().split(sizes, 1)
@@ -72,3 +78,20 @@ def step(device: torch.device, tokens: int) -> dict[str, Any]:
     result["copy_terabytes_a_second"] = round(copy_bandwidth(device) / 1e6, 2)
     print(f"  {result['share_of_copy_bandwidth']:.0%} of {result['copy_terabytes_a_second']} TB/s")
     return result
+
+
+def headline(device: torch.device) -> Results:
+    for tokens in (1, 256, 8192, 32_768, 131_072) if device.type == "cuda" else (1,):
+        yield step(device, tokens)
+
+
+def _shares(results: list[Result]) -> list[float]:
+    return [row["share_of_copy_bandwidth"] for row in results if row["tokens"] >= 8192]
+
+
+SUITES = {"headline": headline}
+TARGETS = [
+    speedup(1.3, "mrope", tokens=8192),
+    Target("mrope, share of the copy bandwidth", 0.8, _shares),
+    LINEAR_GROWTH,
+]
