@@ -19,6 +19,8 @@ _EXCEPTION = re.compile(
     r"(?<![^\s\"|,;])(?<!raise )(?:\w+\.){0,8}\w{0,60}"
     r"(?:(?:Error|Exception):(?!\S)|\w(?:Error|Exception)\s*$)"
 )
+_ANY_CLASS = re.compile(r"(?:\w+\.){0,8}[A-Z][a-z]\w*(?:: |:?$)")
+_STOPPED = ("KeyboardInterrupt", "SystemExit")
 _FATAL = re.compile(r"Fatal Python error|Segmentation fault|Worker proc \S+ died unexpectedly")
 _CHAINED = ("During handling of the above", "The above exception was the direct cause")
 # What the other processes say when a worker has failed.
@@ -129,14 +131,9 @@ class Scan:
         text = line.text
         frame = _FRAME.search(text) if 'File "' in text else None
         begins = "Traceback (most recent call last)" in text
-        # What is indented is source code.
-        raised = (
-            ""
-            if frame or (text.startswith("    ") and line.writer in self._open)
-            else _raised(text)
-        )
-        texts = self._patterns.texts_in(text)
         current = self._open.get(line.writer)
+        raised = "" if frame else _raised(text, current)
+        texts = self._patterns.texts_in(text)
         # An error's own text may quote another, but only one that stands alone is followed by one.
         if current and current.is_raised and (begins or (raised and not current.has_frames)):
             self._close(line.writer)
@@ -189,7 +186,11 @@ class Scan:
             error.message = error.message or evidence
             error.evidence = "" if evidence == error.message else evidence
             error.patches = tuple(dict.fromkeys(pattern.patch_id for pattern in matched))
-        elif ended.is_warning or not (error.message or error.place):
+        elif (
+            ended.is_warning
+            or error.message.startswith(_STOPPED)
+            or not (error.message or error.place)
+        ):
             return
         error.message = error.message or "a traceback that ends with no error's name"
         # Ranks and restarts differ in their numbers, and in little else.
@@ -206,8 +207,12 @@ class Scan:
             self.left_out += 1
 
 
-def _raised(text: str) -> str:
+def _raised(text: str, current: _Open | None) -> str:
     """The line from an exception's name on, or nothing."""
+    if current and text.startswith("    "):
+        return ""  # source code
+    if current and current.has_frames and not current.is_raised and _ANY_CLASS.match(text):
+        return text
     start = text[:_EXCERPT]
     found = ("Error" in start or "Exception" in start) and _EXCEPTION.search(text, 0, 2 * _EXCERPT)
     found = found or _FATAL.search(start)
