@@ -554,6 +554,10 @@ patches:
     skip: [ascend_v1_is_gone]
     uses:
       - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.enable_reduce_sample}
+    unused:
+      - vllm_ascend: ">=0.14,<0.26"
+        device: [910b, 910c]
+        reason: this vllm-ascend filters with the chip's own operator
     targets:
       - target: vllm_ascend.sample.sampler:apply_top_k_top_p
         vllm_ascend: "<0.14"
@@ -676,6 +680,7 @@ patches:
         reason: "no such target: this release filters in torch at every size"
       - vllm_ascend: ">=0.27"
         reason: this vllm-ascend overrides the kernel itself
+    unused: [v1_is_forced, 310p_has_only_v1]
     targets:
       - target: vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p
         params: [logits, k, p, ...]

@@ -31,7 +31,7 @@ from ascend_patches.drift.references import Reference, statements_of
 from ascend_patches.drift.usage import Use, uses
 from ascend_patches.errors import PatchError
 
-TABLES = Path(__file__).with_name("readme_tables.py")
+TABLES = Path(__file__).with_name("patch_list.py")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,6 +10,7 @@ from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.core import live, process
 from ascend_patches.core.facts import Facts
+from ascend_patches.core.gates import holds
 from ascend_patches.core.notices import PatchStatus
 from ascend_patches.core.registry.records import EFFECTS
 from ascend_patches.device.self_check.store import Store
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> Report:
             **asdict(r),
             "effect": patches[r.id].effect or None,
             "summary": patches[r.id].summary or None,
+            "unused": next((x.reason for x in patches[r.id].unused if holds(x.when, facts)), None),
         }
         for r in records
     ]
@@ -87,7 +89,12 @@ def _live(show_all: bool) -> Report:
 
 
 def _shown(rows: Sequence[Row], show_all: bool) -> list[Row]:
-    return [row for row in rows if show_all or row["state"] != "skipped" or row.get("verdict")]
+    def matters(row: Row) -> bool:
+        if row["state"] == "skipped":
+            return bool(row.get("verdict"))
+        return row["state"] == "failed" or not row.get("unused")
+
+    return [row for row in rows if show_all or matters(row)]
 
 
 def _by_importance(row: Row) -> tuple[bool, int]:
@@ -95,24 +102,26 @@ def _by_importance(row: Row) -> tuple[bool, int]:
 
 
 def _notes(rows: Sequence[Row], show_all: bool) -> list[str]:
-    """What the table leaves out: reasons, the self-check's verdicts, and the skipped patches."""
+    """What the table leaves out: reasons, the self-check's verdicts, and the other patches."""
     shown = _shown(rows, show_all)
     reasons: dict[str, list[str]] = {}
     for row in shown:
-        if row.get("fallback") or not (
-            row["state"] == "applied" or row["reason"].startswith("will apply")
-        ):
+        is_routine = row["state"] == "applied" or row["reason"].startswith("will apply")
+        if row.get("fallback") or not is_routine:
             reasons.setdefault(row["reason"], []).append(row["id"])
+        elif row.get("unused"):
+            reasons.setdefault(f"never called: {row['unused']}", []).append(row["id"])
     verdicts = [f"  {row['id']}: {row['verdict']}" for row in rows if row.get("verdict")]
-    skipped = [row for row in rows if row not in shown]
-    why = {row["reason"] for row in skipped}
-    folded = f"{len(skipped)} skipped, " + (
-        f"because {why.pop()}."
-        if len(why) == 1 and not shown
-        else f"as not for this machine (--all says why): {', '.join(row['id'] for row in skipped)}."
-    )
     return [
         "\n".join(f"{', '.join(ids)}: {reason}" for reason, ids in reasons.items()),
         "\n".join(["Self-check at the last start:", *verdicts]) if verdicts else "",
-        folded if skipped else "",
+        _folded([row for row in rows if row not in shown]),
     ]
+
+
+def _folded(rows: Sequence[Row]) -> str:
+    reasons = {row["reason"] for row in rows}
+    if len(rows) > 1 and len(reasons) == 1:
+        return f"{len(rows)} skipped, because {reasons.pop()}."
+    ids = ", ".join(row["id"] for row in rows)
+    return ids and f"Skipped, or never called here (--all says why): {ids}."

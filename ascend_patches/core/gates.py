@@ -33,7 +33,10 @@ def decide_all(patches: Iterable[Patch], facts: Facts, settings: Settings) -> di
                 continue
             first, its_target = replacers.setdefault(target.symbol, (patch, target))
             is_shared = its_target == target and target.role == "bookkeeping"
-            if first is not patch and not is_shared:
+            if first.since and patch.source != first.source:
+                decisions[first.id] = Decision("skipped", f"{patch.id} replaces {target.symbol}")
+                replacers[target.symbol] = (patch, target)
+            elif first is not patch and not is_shared:
                 raise PatchError(
                     f"{first.id} ({first.source}) and {patch.id} ({patch.source}) both replace "
                     f"{target.symbol}. Set {first.toggle}=0 or {patch.toggle}=0, or make one "

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 
@@ -19,8 +19,9 @@ from ascend_patches.core.binding import Binding
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.gates import decide_all, decide_service
 from ascend_patches.core.notices import Notices, PatchStatus, failures
+from ascend_patches.core.progress import Progress
 from ascend_patches.core.registry import loader
-from ascend_patches.core.registry.records import Patch, Target
+from ascend_patches.core.registry.records import Target
 from ascend_patches.core.runtime import logger
 from ascend_patches.core.signatures import SEE_DRIFT
 from ascend_patches.device import tuning
@@ -28,31 +29,6 @@ from ascend_patches.errors import LimitError, PatchError, summarise
 
 # A stop raised into an import of our own would pass for that import's fault.
 _advancing = ContextVar("advancing", default=False)
-
-
-@dataclass(eq=False)
-class _Progress:
-    patch: Patch
-    state: str
-    reason: str
-    unbound: list[Target] = field(default_factory=list)
-    bindings: list[Binding] = field(default_factory=list)
-    claimed: bool = False
-    # Out of the step, with its bookkeeping still bound, so that it can come back at any step.
-    suspended: tuple[str, str] | None = None
-
-    @property
-    def in_step(self) -> list[Binding]:
-        return [binding for binding in self.bindings if binding.target.role != "bookkeeping"]
-
-    @property
-    def is_active(self) -> bool:
-        return self.state in ("pending", "applied")
-
-    def end(self, state: str, reason: str) -> None:
-        while self.bindings:
-            self.bindings.pop().undo()
-        self.state, self.reason, self.unbound, self.suspended = state, reason, [], None
 
 
 class Manager:
@@ -81,13 +57,8 @@ class Manager:
             self.settings = settings.Settings(enabled=enabled)
             self.error = error if enabled else None
         self.notices = Notices(self.settings.strict)
-        self._entries = {
-            entry.id: _Progress(entry, "pending", "vLLM is not loaded") for entry in self.patches
-        }
-        self._progress = [
-            *self._entries.values(),
-            *(_Progress(s, "pending", "") for s in self.services),
-        ]
+        self._entries = {patch.id: Progress(patch) for patch in self.patches}
+        self._progress = [*self._entries.values(), *map(Progress, self.services)]
 
     def arm(self) -> None:
         if self.error:
@@ -124,7 +95,7 @@ class Manager:
 
     def snapshot(self) -> list[PatchStatus]:
         """Report without changing anything, so that any thread may call it."""
-        return [self._status_of(progress) for progress in self._entries.values()]
+        return [progress.status() for progress in self._entries.values()]
 
     def revert(self) -> None:
         with self._lock:
@@ -136,17 +107,11 @@ class Manager:
     def suspend(self, patch_id: str, state: str, reason: str) -> None:
         """Let the release's own code serve. `status` then shows this state and reason."""
         with self._lock:
-            progress = self._entries[patch_id]
-            progress.suspended = (state, reason)
-            for binding in reversed(progress.in_step):
-                binding.undo()
+            self._entries[patch_id].suspend(state, reason)
 
     def resume(self, patch_id: str) -> None:
         with self._lock:
-            progress = self._entries[patch_id]
-            progress.suspended = None
-            for binding in progress.in_step:
-                binding.bind()
+            self._entries[patch_id].resume()
 
     def read_the_chip(self) -> None:
         """Ask the runtime for the chip's name, once that is safe, and load its tuning file."""
@@ -245,7 +210,7 @@ class Manager:
                 else:
                     progress.end("skipped", f"{lost.package} is not installed")
 
-    def _claim(self, progress: _Progress) -> list[Target]:
+    def _claim(self, progress: Progress) -> list[Target]:
         """Take the targets that can be bound now. The hook of a loading module comes back here."""
         with self._lock:
             ready = [
@@ -259,7 +224,7 @@ class Manager:
             progress.claimed = bool(ready)
             return ready
 
-    def _bind(self, progress: _Progress, ready: list[Target]) -> None:
+    def _bind(self, progress: Progress, ready: list[Target]) -> None:
         try:
             rank = self._progress.index(progress)
             bindings = [
@@ -273,13 +238,7 @@ class Manager:
             ]
             with self._lock:
                 if progress.is_active:
-                    for binding in bindings:
-                        if binding.target.role == "bookkeeping" or not progress.suspended:
-                            binding.bind()
-                        progress.bindings.append(binding)
-                    paths = dict.fromkeys(bound.target.symbol.path for bound in progress.bindings)
-                    progress.state, progress.reason = "applied", f"rebound {', '.join(paths)}"
-                    progress.unbound = [t for t in progress.unbound if t not in ready]
+                    progress.apply(bindings)
         except Exception as error:
             # Python refuses to wait for another thread's import, if that waits for this thread.
             if not any(self._is_loading(target.code.module) for target in ready):
@@ -288,39 +247,10 @@ class Manager:
         finally:
             progress.claimed = False
 
-    def _fail(self, progress: _Progress, cause_and_cure: str) -> None:
+    def _fail(self, progress: Progress, cause_and_cure: str) -> None:
         with self._lock:
             progress.end("failed", f"{cause_and_cure}, or set {progress.patch.toggle}=0")
-        self.notices.complain(*failures([self._status_of(progress)]))
-
-    def _status_of(self, progress: _Progress) -> PatchStatus:
-        patch, state, reason, backend = progress.patch, progress.state, progress.reason, None
-        for binding in list(progress.bindings):
-            if binding.target.role != "bookkeeping" and binding.is_displaced():
-                state = "failed"
-                reason = (
-                    f"another plugin replaced {binding.target.symbol} after it was patched. "
-                    f"Remove that plugin, or set {patch.toggle}=0"
-                )
-        fallback = runtime.fallbacks.get(patch.id)
-        if progress.suspended:
-            state, reason = progress.suspended
-        elif state == "applied":
-            backend = runtime.backend_of(patch.operation) if patch.operation else "torch"
-            fallback = fallback or runtime.demoted.get(patch.operation or "") or None
-            if fallback:
-                reason = f"moved to the {backend} back end: {fallback}"
-        counts = (runtime.errors, runtime.audited, runtime.mismatched)
-        return PatchStatus(
-            patch.id,
-            state,
-            reason,
-            runtime.calls[patch.id],
-            backend,
-            fallback,
-            runtime.verdicts.get(patch.id),
-            *(count[patch.id] for count in counts),
-        )
+        self.notices.complain(*failures([progress.status()]))
 
     def _reject(self, error: PatchError) -> None:
         self.error, self._decided = error, True

@@ -7,15 +7,14 @@ from ascend_patches.core.registry import loader
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_readmes_tables_are_those_of_the_registry():
-    readme = (ROOT / "README.md").read_text()
-    updated = runpy.run_path(str(ROOT / "scripts" / "readme_tables.py"))["updated"]
-    assert updated(readme) == readme, "run: python scripts/readme_tables.py"
-    assert all(readme.count(f"| `{patch.id}` |") >= 2 for patch in loader.load())
+def test_the_list_of_patches_is_that_of_the_registry():
+    page = runpy.run_path(str(ROOT / "scripts" / "patch_list.py"))["page"]()
+    assert page == (ROOT / "docs" / "patches.md").read_text(), "run: python scripts/patch_list.py"
+    assert all(page.count(f"| `{patch.id}` |") == 2 for patch in loader.load())
 
 
 def test_every_link_between_the_docs_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")):
         for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
 

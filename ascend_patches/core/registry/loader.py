@@ -32,7 +32,17 @@ _PATCH_KEYS = (
         "restart",
         "cann",
     ),
-    *("skip", "targets", "watches", "uses", "operation", "check", *_CONDITION_KEYS),
+    *(
+        "since",
+        "skip",
+        "unused",
+        "targets",
+        "watches",
+        "uses",
+        "operation",
+        "check",
+        *_CONDITION_KEYS,
+    ),
 )
 Named = Mapping[str, Skip]
 
@@ -42,7 +52,7 @@ def load(site_files: Iterable[Path] = ()) -> tuple[Patch, ...]:
     patches: dict[str, Patch] = {}
     for path in (BUILT_IN, *site_files):
         for entry, patch in _entries(path):
-            if first := patches.get(patch.id):
+            if (first := patches.pop(patch.id, None)) and not first.since:
                 entry.fail(f"this id is already taken, in {first.source}. Choose another.", "id")
             patches[patch.id] = patch
     return tuple(patches.values())
@@ -108,18 +118,22 @@ def _patch(entry: Fields, tested: Fields, named: Named) -> Patch:
         tested_vllm=tested.versions("vllm"),
         tested_vllm_ascend=tested.versions("vllm_ascend"),
         cann=entry.versions("cann"),
-        skips=tuple(
-            named[skip]
-            if isinstance(skip, str)
-            else Skip(_condition(skip, named), skip.text("reason"))
-            for skip in entry.names_or_children("skip", named, _SKIP_KEYS)
-        ),
+        skips=_skips(entry, "skip", named),
+        unused=_skips(entry, "unused", named),
+        since=entry.text("since", "") if entry.path == BUILT_IN else "",
         targets=targets,
         watches=entry.symbols("watches"),
         # A hook that patches share brings its own.
         uses=tuple(dict.fromkeys(name for one in (entry, *hooks) for name in one.symbols("uses"))),
         operation=entry.text("operation", "") or None,
         check=entry.symbol("check") if "check" in entry else None,
+    )
+
+
+def _skips(entry: Fields, key: str, named: Named) -> tuple[Skip, ...]:
+    return tuple(
+        named[skip] if isinstance(skip, str) else Skip(_condition(skip, named), skip.text("reason"))
+        for skip in entry.names_or_children(key, named, _SKIP_KEYS)
     )
 
 

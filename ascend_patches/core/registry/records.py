@@ -77,6 +77,9 @@ class Patch:
     tested_vllm_ascend: SpecifierSet
     cann: SpecifierSet
     skips: tuple[Skip, ...]
+    unused: tuple[Skip, ...]  # where it applies, but the release never calls it
+    # Set on a built-in patch that a site's file may be older than, and that gives way to it.
+    since: str
     targets: tuple[Target, ...]
     watches: tuple[Symbol, ...]
     uses: tuple[Symbol, ...]

@@ -160,3 +160,10 @@ def test_every_built_in_patch_says_where_it_comes_from_and_when_it_can_go(bare):
         explained = bare.json("explain", name)
         assert explained["upstream"].startswith("https://"), name
         assert explained["remove_when"], name
+
+
+def test_a_patch_that_this_release_never_calls_is_not_listed_as_a_gain(bare):
+    machine = ("--vllm", "0.23.0", "--vllm-ascend", "0.23.0", "--device", "910b")
+    lines = bare.cli("status", *machine)[1].splitlines()
+    assert [line for line in lines if "v2_top_k_top_p" in line] == [lines[-1]]
+    assert "forces the V1 runner" in states_on(bare, *machine)["v2_top_k_top_p"]["unused"]

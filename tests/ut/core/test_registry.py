@@ -8,8 +8,13 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.version import Version
 
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.gates import decide_all
 from ascend_patches.core.registry import loader
+from ascend_patches.core.settings import Settings
+from ascend_patches.device.profiles import PROFILES
 from ascend_patches.errors import PatchError
 from tests.support.world import FIXTURES, patch, target
 
@@ -167,3 +172,32 @@ def test_pyyaml_needs_no_libyaml(bare, master):
         [sys.executable, "-c", script], env=bare.child_env(), text=True
     )
     assert printed.split() == ["False", loader.load()[0].id]
+
+
+def test_a_newer_built_in_patch_gives_way_to_a_sites_id_and_to_its_replacement(bare):
+    on_0_23 = ("--vllm", "0.23.0", "--vllm-ascend", "0.23.0", "--device", "910b")
+    applies = {r["id"] for r in bare.json("status", *on_0_23)["patches"] if r["state"] == "pending"}
+    newer, symbol = next(
+        (found.id, its.symbol)
+        for found in loader.load()
+        for its in found.targets
+        if found.since
+        and found.id in applies
+        and its.action == "replace"
+        and not any(vars(its.when).values())
+    )
+    ours = loader.load([declared(bare, patch(id=newer))])
+    assert [found.source for found in ours if found.id == newer] == [bare.registry]
+    ours = loader.load([declared(bare, patch(target(symbol.path, module=symbol.module)))])
+    decisions = decide_all(
+        ours, Facts(Version("0.23"), PROFILES["910b"], Version("0.23")), Settings()
+    )
+    assert (decisions["mine"].state, decisions[newer].reason) == (
+        "pending",
+        f"mine replaces {symbol}",
+    )
+
+
+def declared(world, entry):
+    world.declare(entry)
+    return world.registry
