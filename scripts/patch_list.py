@@ -35,6 +35,10 @@ def _releases(patch: Patch, profile: str, beside_vllm_ascend: bool) -> str:
     return ", ".join(spans) or "-"
 
 
+def can_switch(patch: Patch) -> str:
+    return "no" if patch.restart else "yes"
+
+
 def page() -> str:
     patches = loader.load()
     machines = (("910b", True), ("310p", True), ("910b", False))

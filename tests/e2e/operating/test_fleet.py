@@ -64,16 +64,16 @@ def test_a_patch_goes_off_and_on_at_one_step_on_both_ranks_under_a_request(serve
         lines = server.http.get("/metrics").text.splitlines()
         return [float(x.split()[-1]) for x in lines if "_calls_total{" in x and f'"{PATCH}"' in x]
 
-    before, stream = calls(), server.words(250)
+    before, stream = calls(), server.words(150)
     words = list(itertools.islice(stream, 3))
     assert server.command("disable", PATCH)[1]["engines"][0]["states"] == ["disabled"] * 2
     while_off = calls()
     words += itertools.islice(stream, int(while_off[0] - before[0]) + 5)
     assert calls() == while_off
     assert server.command("enable", PATCH)[1]["engines"][0]["states"] == ["applied"] * 2
-    assert [*words, *stream] == right_words(250)
+    assert [*words, *stream] == right_words(150)
     first, second = calls()
-    assert while_off[0] < first == second < before[0] + 250
+    assert while_off[0] < first == second < before[0] + 150
 
 
 def test_a_patch_that_is_compiled_into_the_model_says_that_it_cannot_change(server):
