@@ -30,6 +30,8 @@ _ECHO = re.compile(
 )
 # These hold what users sent, which may itself quote an error or a version.
 _OF_A_USER = re.compile(r"Received request |Generated response |Request \S+ details: ")
+# A healthy server logs this as an ERROR. It is about an optional package for GPUs.
+_HARMLESS = "Failed to import Triton kernels"
 _TRIGGERS = (
     "ERROR",
     "Error",
@@ -114,7 +116,7 @@ class Scan:
         ]
 
     def _take(self, line: Line) -> None:
-        if _OF_A_USER.search(line.text):
+        if _OF_A_USER.search(line.text) or line.text.startswith(_HARMLESS):
             return
         for fact, value in clues.clues_in(line.text, self._latest.get("applied", "")):
             self._latest[fact] = value

@@ -233,11 +233,12 @@ def test_a_healthy_log_has_no_error_whatever_users_wrote(run):
         "WARNING 01-02 03:04:05 [jit.py:1] JIT compilation during inference: _topk_topp_kernel",
         "WARNING 01-02 03:04:05 [ops.py:1] Failed to import with ImportError: no vllm._C",
         'INFO:     127.0.0.1:1 - "POST /v1/completions HTTP/1.1" 500 Internal Server Error',
+        "ERROR 01-02 03:04:05 [config.py:29] Failed to import Triton kernels. Error: no triton",
         traceback(("a.py", "f"), error="KeyboardInterrupt"),
     ]
     code, text = run(start("0.26.0") + "\n".join(lines))
     assert (code, "0.13" in text) == (0, False)
-    assert "No error found in 10 lines" in text
+    assert "No error found in 11 lines" in text
 
 
 @pytest.mark.parametrize(
