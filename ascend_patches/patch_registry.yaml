@@ -31,6 +31,9 @@ conditions:
   # vllm-ascend 0.31 to 0.34 were never published, so their V1 sampler is unknown.
   ascend_v1_is_known: {vllm_ascend: "<0.31"}
   ascend_ignores_async_outputs: {vllm_ascend: "<0.19"}
+  v1_exists: {vllm: "<0.34"}
+  v1_has_chosen_logprobs: {vllm: ">=0.20"}
+  310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
 
 patches:
   - id: v2_libdevice
@@ -327,7 +330,8 @@ patches:
     summary: penalties and bad words work with async scheduling
     symptom: >-
       With async scheduling, penalties and bad words silently ignore what was generated
-      (vllm-ascend up to 0.18), or ignore the drafts of MTP and EAGLE (every release).
+      (vllm-ascend up to 0.18), or ignore the drafts of MTP and EAGLE (every release). Custom logits
+      processors see -1 in place of the output.
     why: >-
       Async scheduling leaves -1 in place of tokens that are still on the device. vLLM's runner
       fills them in before it samples; vllm-ascend's, which overrides those methods, does not.
@@ -340,6 +344,8 @@ patches:
     skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
     uses:
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{logitsprocs, req_output_token_ids}
+      - vllm.v1.sample.logits_processor.state:LogitsProcessors.all
       - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{input_batch, use_async_scheduling,
         _draft_token_req_ids, _get_draft_token_ids_cpu}
       - vllm.v1.worker.gpu_model_runner:AsyncGPUModelRunnerOutput.{async_copy_ready_event,
@@ -362,6 +368,11 @@ patches:
         vllm_ascend: ">=0.14"
         params: [self, logits, spec_decode_metadata]
         wrap: ascend_patches.features.async_history.v1:fill_drafts
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        params: [self]
+        wrap: ascend_patches.features.async_history.v1:list_outputs
+        role: bookkeeping
+        optional: true
 
   - id: v1_no_triton
     effect: crash
@@ -762,6 +773,514 @@ patches:
         params: [logits, req_states, bad_words_token_ids, use_bad_words, expanded_idx_mapping,
                  input_ids, expanded_local_pos]
         replace: ascend_patches.features.bad_words.v2_310p:apply_bad_words
+
+  - id: request_checks
+    effect: crash
+    summary: a bad request is refused alone, with the cause
+    errors:
+      - "Too many allowed token IDs: *. The max size is"
+      - "Too many logit bias tokens: *. The max size is"
+      - "Too many stop tokens: *. The max size is"
+      - "Too many bad words: *. The max number is"
+      - "Unsupported sampling parameters on model runner v2 for 310P"
+      - "selected index k out of range"
+    symptom: >-
+      One odd request kills the server for everyone: a token id outside the vocabulary, a seed too
+      large, or more ids than the V2 runner's tables hold. Other options are ignored with no error.
+    why: >-
+      vLLM's front end lets through what its worker cannot serve, and knows nothing of what
+      vllm-ascend's samplers leave out. The patch refuses that request with status 400, and says why.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/15200
+    remove_when: vLLM and vllm-ascend check every request in the front end.
+    restart: It acts in the front end, not in the workers.
+    notes: >-
+      A stop id outside the vocabulary is refused only with min_tokens, since it is harmless
+      without. The start is refused for vllm-ascend 0.18's V2 runner, which cannot start, and for
+      custom logits processors on a V2 runner that would ignore them. Block and entropy verification
+      of draft tokens get a warning: they trade exact sampling for speed.
+    needs: [vllm_ascend]
+    watches:
+      - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
+      - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._add_request_impl
+    uses:
+      - vllm.sampling_params:SamplingParams.{temperature, repetition_penalty, presence_penalty,
+        frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
+        prompt_logprobs, logprob_token_ids, logit_bias, allowed_token_ids, stop, stop_token_ids,
+        all_stop_token_ids, bad_words, bad_words_token_ids, structured_outputs,
+        thinking_token_budget, trace_decode_token_ids, update_from_tokenizer}
+      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, model_config, tokenizer,
+        generation_config_fields}
+      - vllm.v1.engine:EngineCoreRequest.{mm_features, prompt_embeds, prompt_token_ids,
+        sampling_params}
+      - vllm.config.vllm:VllmConfig.{additional_config, model_config, scheduler_config,
+        speculative_config, use_v2_model_runner}
+      - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
+        max_model_len}
+      - vllm.config.scheduler:SchedulerConfig.async_scheduling
+      - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
+      - vllm.envs:VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
+      - vllm.exceptions:VLLMValidationError
+      - vllm.tokenizers.protocol:TokenizerLike.eos_token_id
+      - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_ALLOWED_TOKEN_IDS
+      - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_LOGIT_BIAS_TOKENS
+      - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_STOP_TOKEN_IDS
+    targets:
+      - target: vllm.v1.engine.input_processor:InputProcessor.process_inputs
+        params: [self, request_id, prompt, params, ...]
+        value: ascend_patches.features.request_checks.front_end:checked
+      - target: vllm.v1.engine.input_processor:InputProcessor.__init__
+        params: [self, vllm_config, ...]
+        wrap: ascend_patches.features.request_checks.front_end:check_engine
+        role: bookkeeping
+
+  - id: v1_allowed_tokens
+    effect: output
+    summary: allowed_token_ids bind only their own request
+    symptom: >-
+      On the V1 runner, a request with no options can say only another client's `allowed_token_ids`,
+      or a request loses its own, with no error. Before vLLM 0.18, the option kills the server under
+      speculative decoding.
+    why: >-
+      When requests move in the batch, vLLM leaves the old row's mask behind, and swaps two masks
+      through views of one tensor. The patch clears the vacated rows, and swaps copies.
+    upstream: https://github.com/vllm-project/vllm/issues/43894
+    remove_when: vLLM 0.31 is the oldest in use.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.31"
+        reason: this release moves the masks correctly itself
+    uses:
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{allowed_token_ids_mask_cpu_tensor,
+        has_allowed_token_ids, num_reqs, req_ids}
+      - vllm.v1.sample.metadata:SamplingMetadata.output_token_ids
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.num_draft_tokens
+    targets:
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch.condense
+        params: [self]
+        wrap: ascend_patches.features.allowed_tokens.v1:condense
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch.swap_states
+        params: [self, i1, i2]
+        wrap: ascend_patches.features.allowed_tokens.v1:swap_states
+      - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
+        vllm: "<0.18"
+        params: [self, logits, sampling_metadata, metadata]
+        wrap: ascend_patches.features.allowed_tokens.v1:apply_to_drafts
+
+  - id: min_tokens
+    effect: output
+    summary: min_tokens holds exactly, with grammars and draft tokens
+    errors: ["IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"]
+    symptom: >-
+      `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
+      too long, or bans every token once a grammar has finished. With a stop id outside the
+      vocabulary, it kills the server or changes another request's logits.
+    why: >-
+      The samplers ban stop tokens by a length that leaves draft tokens out, and whatever else is
+      banned. The patch counts each row's own length, lets a finished grammar stop, and drops ids
+      outside the vocabulary.
+    upstream: https://github.com/vllm-project/vllm/pull/53665
+    remove_when: No release with the V1 runner is in use, and the 310P's V2 sampler has min_tokens.
+    restart: It changes how the V1 runner's logits processor is built.
+    notes: >-
+      Under async scheduling with draft tokens, a batch with min_tokens waits for the last step's
+      tokens, as one with penalties does.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.34"
+        device: [910b, 910c, "950", unknown]
+        reason: this release's V2 sampler gets min_tokens right itself
+    watches: [vllm.v1.worker.gpu.sample.logit_bias:_bias_kernel]
+    uses:
+      - vllm.sampling_params:SamplingParams.{min_tokens, all_stop_token_ids, structured_outputs}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{logitsprocs, req_output_token_ids,
+        spec_token_ids, vocab_size}
+      - vllm.v1.worker.gpu_input_batch:CachedRequestState.sampling_params
+      - vllm.v1.sample.metadata:SamplingMetadata.{logitsprocs, output_token_ids}
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.num_draft_tokens
+      - vllm.v1.sample.logits_processor.builtin:MinTokensLogitsProcessor
+      - vllm.v1.sample.logits_processor.builtin:MinTokensLogitsProcessor.min_toks
+      - vllm.v1.sample.logits_processor.state:LogitsProcessors.non_argmax_invariant
+      - vllm.config.vllm:VllmConfig.speculative_config
+      - vllm.config.speculative:SpeculativeConfig.num_speculative_tokens
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.{logit_bias_state, sampling_states}
+      - vllm.v1.worker.gpu.sample.states:SamplingStates.vocab_size
+      - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.max_num_reqs
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
+      - vllm.v1.worker.gpu.states:RequestState.{prompt_len, total_len}
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{req_states, vocab_size}
+    targets:
+      - target: vllm.v1.sample.logits_processor:build_logitsprocs
+        when: [v1_exists]
+        params: [vllm_config, device, is_pin_memory, ...]
+        wrap: ascend_patches.features.min_tokens.v1:build_logitsprocs
+        role: bookkeeping
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
+        when: [v1_exists]
+        params: [self, request]
+        wrap: ascend_patches.features.min_tokens.v1:add_request
+        role: bookkeeping
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        vllm: ">=0.19"
+        when: [v1_exists]
+        params: [self]
+        wrap: ascend_patches.features.min_tokens.v1:list_outputs
+        role: bookkeeping
+      - target: vllm.v1.sample.logits_processor.builtin:MinTokensLogitsProcessor.add_request
+        when: [v1_exists]
+        params: [params, _, output_tok_ids]
+        wrap: ascend_patches.features.min_tokens.v1:make_entry
+        role: bookkeeping
+      - target: vllm.v1.sample.logits_processor.builtin:MinTokensLogitsProcessor.update_state
+        when: [v1_exists]
+        params: [self, batch_update]
+        wrap: ascend_patches.features.min_tokens.v1:update_state
+        role: bookkeeping
+      - target: vllm.v1.sample.logits_processor.builtin:MinTokensLogitsProcessor.apply
+        when: [v1_exists]
+        params: [self, logits]
+        wrap: ascend_patches.features.min_tokens.v1:apply
+      - target: vllm.v1.sample.logits_processor.builtin:MinTokensLogitsProcessor.apply_with_spec_decode
+        vllm: ">=0.17"
+        when: [v1_exists]
+        params: [self, logits, num_draft_tokens]
+        replace: ascend_patches.features.min_tokens.v1:apply_to_drafts
+      - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
+        vllm: "<0.17"
+        params: [self, logits, sampling_metadata, metadata]
+        wrap: ascend_patches.features.min_tokens.v1:process_drafts
+      - target: vllm.v1.worker.gpu.sample.sampler:Sampler.add_request
+        vllm: ">=0.15"
+        when: [v2_states_take_tensors]
+        params: [self, req_idx, prompt_len, sampling_params]
+        wrap: ascend_patches.features.min_tokens.v2:add_request
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
+        vllm: ">=0.15,<0.24"
+        params: [self, req_idx, prompt_len, sampling_params]
+        wrap: ascend_patches.features.min_tokens.v2:end_one_sooner
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.apply_logit_bias
+        vllm: ">=0.15,<0.29"
+        params: [self, logits, ...]
+        wrap: ascend_patches.features.min_tokens.v2:apply_logit_bias
+        optional: true
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.add_request
+        when: [310p_v2_has_options]
+        params: [self, req_idx, sampling_params]
+        wrap: ascend_patches.features.min_tokens.v2_310p:add_request
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.needs_cpu_token_history
+        when: [310p_v2_has_options]
+        params: [self, idx_mapping_np]
+        wrap: ascend_patches.features.min_tokens.v2_310p:or_is_too_short
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._batch_needs_logits_processing
+        when: [310p_v2_has_options]
+        params: [self, idx_mapping_np]
+        wrap: ascend_patches.features.min_tokens.v2_310p:or_is_too_short
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._apply_postprocess
+        when: [310p_v2_has_options]
+        params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos]
+        wrap: ascend_patches.features.min_tokens.v2_310p:apply_postprocess
+
+  - id: v1_logprobs
+    effect: output
+    summary: logprobs follow their mode, ids and draft tokens
+    errors:
+      - "TypeError: slice indices must be integers* && in slice_request"
+      - "shape mismatch: value tensor of shape * && in _get_logprobs_tensors"
+    symptom: >-
+      On the V1 runner, `--logprobs-mode` is ignored, and one request's `logprob_token_ids` replace
+      the other requests' top logprobs. Under speculative decoding, logprobs are wrong (0.13) or kill
+      the server (0.14 to 0.18, and `logprob_token_ids` from 0.20).
+    why: >-
+      vllm-ascend builds its samplers with the default mode, and misreads what vLLM's rejection
+      sampler returns. vLLM gives the whole batch either chosen ids or the best tokens. The patch
+      passes the mode on, and fills each request's columns with what it asked for.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/8643
+    remove_when: No release with the V1 runner is in use.
+    restart: The samplers keep the mode that it gave them.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip: [ascend_v1_is_gone]
+    watches: [vllm.v1.sample.sampler:Sampler.forward]
+    uses:
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{model_config, num_prompt_logprobs,
+        rejection_sampler, sampler}
+      - vllm.config.model:ModelConfig.logprobs_mode
+      - vllm.v1.sample.sampler:Sampler.{compute_logprobs, logprobs_mode, topk_topp_sampler}
+      - vllm.v1.sample.ops.topk_topp_sampler:TopKTopPSampler.logprobs_mode
+      - vllm.v1.sample.rejection_sampler:RejectionSampler.{is_logits_logprobs_mode,
+        is_processed_logprobs_mode}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{device, num_reqs}
+      - vllm.v1.sample.metadata:SamplingMetadata.{logprob_token_ids, max_num_logprobs}
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.target_logits_indices
+      - vllm.v1.outputs:LogprobsTensors.{logprob_token_ids, logprobs}
+      - vllm.v1.outputs:LogprobsLists.cu_num_generated_tokens
+    targets:
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
+        params: [self, logits, spec_decode_metadata]
+        wrap: ascend_patches.features.logprobs.v1_modes:take_the_engines_mode
+      - target: vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_prompt_logprobs_dict
+        vllm: "<0.26"
+        params: [self, hidden_states, num_scheduled_tokens]
+        wrap: ascend_patches.features.logprobs.v1_modes:score_prompts
+      - target: vllm.v1.sample.rejection_sampler:RejectionSampler._get_logprobs_tensors
+        vllm: "<0.14"
+        params: [self, max_num_logprobs, metadata, logits, target_logits, ...]
+        wrap: ascend_patches.features.logprobs.v1_modes:score_raw_drafts
+      - target: vllm.v1.sample.rejection_sampler:RejectionSampler._get_logprobs_tensors
+        vllm_ascend: ">=0.20"
+        params: [self, max_num_logprobs, metadata, logits, target_logits, ...]
+        wrap: ascend_patches.features.logprobs.v1_modes:score_drafts
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._bookkeeping_sync
+        vllm_ascend: ">=0.14,<0.19"
+        params: [self, scheduler_output, sampler_output, ...]
+        wrap: ascend_patches.features.logprobs.v1_modes:unwrap_draft_logprobs
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        when: [v1_has_chosen_logprobs]
+        params: [self]
+        wrap: ascend_patches.features.logprobs.v1_chosen:make_sampling_metadata
+        role: bookkeeping
+      - target: vllm.v1.sample.sampler:Sampler.gather_specific_token_logprobs
+        when: [v1_has_chosen_logprobs]
+        params: [self, ...]
+        wrap: ascend_patches.features.logprobs.v1_chosen:gather_specific
+        role: bookkeeping
+      - target: vllm.v1.sample.sampler:Sampler.gather_logprobs
+        when: [v1_has_chosen_logprobs]
+        params: [logprobs, num_logprobs, token_ids]
+        wrap: ascend_patches.features.logprobs.v1_chosen:gather_logprobs
+        role: bookkeeping
+
+  - id: v2_logprobs
+    effect: output
+    summary: right ranks, and chosen logprobs with draft tokens
+    symptom: >-
+      On the V2 runner, `logprob_token_ids` are ignored under speculative decoding (0.26), and the
+      310P gives the best token rank 0, with no error.
+    why: >-
+      vLLM's rejection sampler does not pass the ids on, and the 310P's sampler counts only the
+      better tokens. The patch passes them on, and counts from 1 as vLLM does.
+    upstream: https://github.com/vllm-project/vllm/issues/42592
+    remove_when: vLLM 0.34 is the oldest in use, and the 310P's V2 sampler counts from 1.
+    notes: From 0.27 to 0.33, request_checks refuses logprob_token_ids with draft tokens.
+    needs: [vllm_ascend]
+    skip: [310p_has_only_v1]
+    uses:
+      - vllm.v1.worker.gpu.input_batch:InputBatch.{cu_num_logits_np, expanded_idx_mapping,
+        expanded_local_pos, idx_mapping_np}
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.{logprob_token_ids_state, logprobs_mode,
+        sampling_states}
+      - vllm.v1.worker.gpu.sample.states:SamplingStates.max_num_logprobs
+      - vllm.v1.worker.gpu.sample.logprob:LogprobTokenIdsState.max_num_token_ids
+      - vllm.v1.worker.gpu.sample.logprob:compute_topk_scores
+      - vllm.v1.outputs:LogprobsTensors
+    targets:
+      - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler._get_logprobs_tensors
+        vllm: ">=0.26,<0.27"
+        params: [self, input_batch, sampled, num_sampled, logits]
+        wrap: ascend_patches.features.logprobs.v2:score_drafts
+      - target: vllm_ascend._310p.worker.v2.sample.logprob:gather_logprobs
+        when: [310p_v2_has_options]
+        params: [logprobs, num_logprobs, token_ids]
+        replace: ascend_patches.features.logprobs.v2:gather_logprobs_310p
+
+  - id: v1_thinking_budget
+    effect: output
+    summary: thinking ends when its token budget is spent
+    symptom: >-
+      On the V1 runner, `thinking_token_budget` is ignored, with no error. From vllm-ascend 0.27 it
+      can end another request's thinking instead.
+    why: >-
+      vllm-ascend's batch has no holder for the budgets, and vLLM's holder keeps a budget in the old
+      row when two requests swap. The patch brings its own, which counts as vLLM's V2 sampler does.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/13060
+    remove_when: No release with the V1 runner is in use.
+    restart: The batch keeps the holder that it gave it.
+    notes: A batch with a budget waits for the last step's tokens, as it does in vLLM.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip:
+      - ascend_v1_is_gone
+      - vllm: "<0.21"
+        reason: "no such target: this release's batch holds no thinking budgets"
+    watches: [vllm.v1.sample.sampler:Sampler.apply_logits_processors]
+    uses:
+      - vllm.sampling_params:SamplingParams.thinking_token_budget
+      - vllm.v1.worker.gpu_input_batch:CachedRequestState.sampling_params
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{req_output_token_ids,
+        thinking_budget_state_holder}
+      - vllm.v1.sample.metadata:SamplingMetadata.{output_token_ids, spec_token_ids,
+        thinking_budget_state_holder}
+      - vllm.v1.sample.logits_processor.builtin:process_dict_updates
+      - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.{apply_to_logits,
+        has_tracked_requests, sync_batch, think_end_token_ids, think_start_token_ids, update_state}
+      - vllm.config.vllm:VllmConfig.reasoning_config
+      - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
+      - vllm_ascend.ascend_config:get_ascend_config
+      - vllm_ascend.ascend_config:AscendConfig.vllm_config
+    targets:
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
+        params: [self, request]
+        wrap: ascend_patches.features.thinking.v1:add_request
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        vllm: "<0.24"
+        params: [self]
+        wrap: ascend_patches.features.thinking.v1:list_outputs
+        role: bookkeeping
+      - target: vllm_ascend.sample.rejection_sampler:AscendRejectionSampler.apply_logits_processors
+        vllm_ascend: ">=0.23,<0.27"
+        params: [self, logits, sampling_metadata, metadata]
+        wrap: ascend_patches.features.thinking.v1:process_drafts
+
+  - id: real_tokens
+    effect: crash
+    summary: a row of NaN still gives a real token
+    symptom: >-
+      When a row of logits is NaN, or all of its tokens are banned, the sampled id is -1 or lies
+      past the vocabulary. The request then stalls, or the next step kills the server.
+    why: >-
+      No token wins the draw, so the kernel that replaces a rejected draft token, and the 310P's
+      search, return where they started or ended. The patch moves such an id into the vocabulary.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/14098
+    remove_when: No release with the V1 runner is in use.
+    notes: The token means nothing, as on any device; the other requests are served.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip:
+      - ascend_v1_is_gone
+      - vllm_ascend: "<0.26"
+        device: [310p]
+        reason: on the 310P this vllm-ascend draws by argmax, which always gives a real token
+    targets:
+      - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
+        params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
+                 target_probs, ...]
+        wrap: ascend_patches.features.real_tokens.v1:sample_recovered_tokens
+      - target: vllm_ascend._310p.sample.sampler:_sample_from_cdf_310p
+        vllm_ascend: ">=0.26"
+        device: [310p]
+        params: [weights, uniforms]
+        wrap: ascend_patches.features.real_tokens.v1:sample_from_cdf
+
+  - id: v1_draft_bounds
+    effect: crash
+    summary: steps with draft tokens stay inside their tensors
+    errors: ["The size of tensor a (*) must match the size of tensor b (*) && probs.div_(self.q)"]
+    symptom: >-
+      On the V1 runner, speculative decoding can kill the server with an address error in a
+      rejection kernel. With `enable_async_exponential`, a random request always kills it.
+    why: >-
+      vllm-ascend's kernels read the 4 bytes before their table of draft counts, which faults if the
+      table begins a block of device memory. Its early noise has a row for each draft token too. The
+      patch puts a margin before the table, and cuts the noise to the requests.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.30.0rc2/vllm_ascend/ops/triton/reject_sample.py
+    remove_when: vllm-ascend 0.27 is the oldest in use.
+    notes: >-
+      The address error needs a chip. The tests show, in Triton's interpreter, the read outside the
+      table's memory, and that the margin holds it.
+    needs: [vllm_ascend, triton]
+    skip:
+      - vllm_ascend: ">=0.27"
+        reason: this vllm-ascend masks the read itself, and draws no early noise
+    uses:
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.cu_num_draft_tokens
+      - vllm_ascend.sample.sampler:AscendTopKTopPSampler.q
+    targets:
+      - target: vllm.v1.spec_decode.metadata:SpecDecodeMetadata.__post_init__
+        vllm_ascend: "!=0.18.*"
+        params: [self]
+        wrap: ascend_patches.features.draft_bounds.v1:add_margin
+      - target: vllm_ascend.sample.sampler:AscendTopKTopPSampler.forward_native
+        vllm_ascend: "<0.25"
+        params: [self, logits, ...]
+        wrap: ascend_patches.features.draft_bounds.v1:trim_noise
+
+  - id: v1_reduce_sample
+    effect: output
+    summary: every option works with enable_reduce_sample
+    errors: ["zero-size array to reduction operation maximum && max_topk"]
+    symptom: >-
+      With `enable_reduce_sample`, logprobs cover one rank's tokens; bias, masks and grammars hit the
+      wrong tokens or kill the server, as does a large top-k; and the last rank's ids are shifted if
+      the vocabulary was padded.
+    why: >-
+      Each rank keeps its own slice of the logits, but only greedy and top-k sampling know that. The
+      patch gives the slices one width, and gathers the logits for any step that needs more.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/13468
+    remove_when: vllm-ascend 0.30, which has no such setting, is the oldest in use.
+    notes: >-
+      A step keeps its slices if every request is greedy, or every one has a top-k below a slice's
+      width, and none has another option than temperature, top-p and penalties. There, top-k may drop
+      a token that ties with the k-th. Without the setting the patch does nothing.
+    needs: [vllm_ascend]
+    skip:
+      - vllm_ascend: "<0.20"
+        reason: "no such target: this vllm-ascend has no enable_reduce_sample"
+      - vllm_ascend: ">=0.30"
+        reason: "no such target: this vllm-ascend has no enable_reduce_sample"
+    watches: [vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample]
+    uses:
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{execute_model_state, input_batch,
+        num_prompt_logprobs, sampler}
+      - vllm_ascend.worker.model_runner_v1:ExecuteModelState.logits
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{all_greedy, num_reqs, sampling_metadata,
+        top_k_cpu, vocab_size}
+      - vllm.v1.sample.metadata:SamplingMetadata.{allowed_token_ids_mask, bad_words_token_ids,
+        generators, logitsprocs, logprob_token_ids, max_num_logprobs, thinking_budget_state_holder}
+      - vllm.v1.sample.logits_processor.state:LogitsProcessors.all
+      - vllm.v1.sample.logits_processor.builtin:MinPLogitsProcessor.min_p_count
+      - vllm.v1.sample.logits_processor.builtin:LogitBiasLogitsProcessor.biases
+      - vllm.v1.sample.logits_processor.builtin:MinTokensLogitsProcessor.min_toks
+      - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.has_tracked_requests
+      - vllm.distributed.parallel_state:get_tp_group
+      - vllm.distributed.parallel_state:GroupCoordinator.{all_gather, rank_in_group}
+      - vllm.model_executor.layers.logits_processor:LogitsProcessor.org_vocab_size
+      - vllm.model_executor.layers.vocab_parallel_embedding:VocabParallelEmbedding.shard_indices
+      - vllm.model_executor.layers.vocab_parallel_embedding:VocabParallelEmbeddingShardIndices.num_org_elements_padded
+      - vllm_ascend.ascend_config:get_ascend_config
+      - vllm_ascend.ascend_config:AscendConfig.enable_reduce_sample
+      - vllm_ascend.sample.sampler:AscendSampler.prepare_sampling
+    targets:
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
+        params: [self, grammar_output]
+        wrap: ascend_patches.features.reduce_sample.v1:sample_tokens
+      - target: vllm_ascend.ops.vocab_parallel_embedding:AscendLogitsProcessor._get_logits_normal
+        params: [self, hidden_states, lm_head, embedding_bias]
+        wrap: ascend_patches.features.reduce_sample.v1:pad_shard
+        role: traced
+
+  - id: v2_fp32_logits
+    effect: output
+    summary: small biases count; low temperatures do not overflow
+    symptom: >-
+      On vLLM 0.26's V2 runner, a small bias or penalty is rounded away, and a low temperature turns
+      fp16 logits into infinity, with no error.
+    why: >-
+      That release writes each stage's result back in the model's dtype. The patch gives those steps
+      an fp32 copy, as the releases before and after do.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.27.0/vllm/v1/worker/gpu/sample/sampler.py
+    remove_when: vLLM 0.27 is the oldest in use.
+    needs: [vllm_ascend]
+    vllm: ">=0.26,<0.27"
+    skip: [310p_has_only_v1]
+    uses:
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.{logit_bias_state, penalties_state,
+        sampling_states}
+      - vllm.v1.worker.gpu.sample.states:SamplingStates.temperature
+      - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.use_logit_bias
+      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.use_penalty
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
+    targets:
+      - target: vllm.v1.worker.gpu.sample.sampler:Sampler.apply_sampling_params
+        params: [self, logits, expanded_idx_mapping, idx_mapping_np, ...]
+        wrap: ascend_patches.features.fp32_logits.v2:apply_sampling_params
 
 # The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
 services:

@@ -8,6 +8,10 @@ import torch
 from ascend_patches.core import runtime
 from ascend_patches.errors import PatchError
 
+_Array = np.ndarray[Any, Any]
+# `put_columns` takes about this many launches over a large vocabulary.
+_FEW_CELLS = 64
+
 
 def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
     """Copy to the device without making the host wait for it."""
@@ -64,3 +68,21 @@ def put_columns(logits: torch.Tensor, columns: torch.Tensor, values: torch.Tenso
         its_value = torch.where(has_live, values.gather(1, lane), part[:, :1])
         targets = (torch.where(inside, places, its_place) - start).long()
         part.scatter_(1, targets, torch.where(inside, values, its_value))
+
+
+def fill_cells(logits: torch.Tensor, rows: _Array, columns: _Array, value: float) -> None:
+    """Write one value at one or more places that the host knows. `rows` is in ascending order."""
+    if has_index_put():
+        # One index into a flat view: a padded row would otherwise be copied out and back.
+        cells = rows * logits.stride(0) + columns * logits.stride(1)
+        flat = logits.as_strided((int(cells.max()) + 1,), (1,))
+        flat.index_put_((upload(cells, logits.device),), logits.new_full(cells.shape, value))
+    elif len(rows) <= _FEW_CELLS:
+        for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
+            logits[row, column].fill_(value)
+    else:
+        nth = np.arange(len(rows)) - rows.searchsorted(rows)
+        padded = np.full((rows[-1] + 1 - rows[0], nth.max() + 1), -1, np.int32)
+        padded[rows - rows[0], nth] = columns
+        values = logits.new_full(padded.shape, value)
+        put_columns(logits[rows[0] : rows[-1] + 1], upload(padded, logits.device), values)

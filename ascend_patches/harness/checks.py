@@ -44,6 +44,11 @@ def assert_close(actual: torch.Tensor, expected: torch.Tensor, ulps: float = 2) 
     )
 
 
+def assert_equal(actual: object, expected: object) -> None:
+    if actual != expected:
+        raise AssertionError(f"got {actual}, not {expected}")
+
+
 def float_dtypes() -> list[torch.dtype]:
     bf16 = [] if runtime.profile.name == "310p" else [torch.bfloat16]
     return [torch.float32, torch.float16, *bf16]

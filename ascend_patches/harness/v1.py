@@ -1,6 +1,6 @@
 """Drives the V1 runner's real batch and samplers: vllm-ascend's, where it is the platform."""
 
-from itertools import accumulate
+from itertools import accumulate, count
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,6 +44,8 @@ class V1Driver(Driver):
                 max_num_blocks_per_req=[self.max_length // _BLOCK + 1],
                 logitsprocs=self._logits_processors(),
             )
+        # vllm-ascend's own batch has this, and its runner writes to it.
+        self.batch.num_tokens = self.batch.num_tokens_no_spec.copy()
         self.states = [self._join(index) for index in range(len(self.requests))]
         self._prepare_step()
 
@@ -73,15 +75,39 @@ class V1Driver(Driver):
         self._prepare_step()
 
     def replace(self, index: int, request: Request) -> None:
-        self.batch.remove_request(str(index))
+        self.batch.remove_request(self.states[index].req_id)
         self.requests[index] = request
         self.states[index] = self._join(index)
         self._prepare_step()
 
+    def finish(self, index: int) -> None:
+        """The last request moves into the row, as in a runner."""
+        self.batch.remove_request(self.states[index].req_id)
+        self.batch.condense()
+        self._follow_the_batch()
+
+    def add(self, request: Request) -> None:
+        self.requests.append(request)
+        self.states.append(self._join(len(self.states)))
+        self._prepare_step()
+
+    def swap(self, first: int, second: int) -> None:
+        self.batch.swap_states(first, second)
+        self._follow_the_batch()
+
+    def _follow_the_batch(self) -> None:
+        places = {state.req_id: place for place, state in enumerate(self.states)}
+        order = [places[name] for name in self.batch.req_ids]
+        self.requests[:] = [self.requests[place] for place in order]
+        self.states = [self.states[place] for place in order]
+        self._prepare_step()
+
     def _logits_processors(self) -> Any:
+        most_drafts = max(len(request.drafts) for request in self.requests)
+        speculation = SimpleNamespace(num_speculative_tokens=most_drafts) if most_drafts else None
         config = SimpleNamespace(
             scheduler_config=SimpleNamespace(max_num_seqs=len(self.requests)),
-            speculative_config=any(request.drafts for request in self.requests) or None,
+            speculative_config=speculation,
         )
         build = self.find("vllm.v1.sample.logits_processor:build_logitsprocs")
         return build(config, self.device, False, False)
@@ -90,9 +116,10 @@ class V1Driver(Driver):
         request, generator = self.requests[index], None
         if request.seed is not None and request.temperature:
             generator = torch.Generator(self.device).manual_seed(request.seed)
+        name = next(n for n in map(str, count(index)) if n not in self.batch.req_id_to_index)
         state = call_with(
             self.find(f"{_BATCH}:CachedRequestState"),
-            req_id=str(index),
+            req_id=name,
             prompt_token_ids=list(request.prompt),
             output_token_ids=list(request.output),
             sampling_params=self.params_of(request),
@@ -112,7 +139,7 @@ class V1Driver(Driver):
         for scheduled, request in zip(self.batch.spec_token_ids, self.requests, strict=False):
             scheduled[:] = request.drafts
         counts = [len(request.drafts) for request in self.requests]
-        ends = list(accumulate(count + 1 for count in counts))
+        ends = list(accumulate(drafts + 1 for drafts in counts))
         self.spec_metadata: Any = None
         if any(counts):
             bonus_rows = [end - 1 for end in ends]

@@ -28,7 +28,7 @@ LIBRARY_TYPES = (
     *(torch.Tensor, torch.device, torch.dtype, torch.Generator, torch.Stream, torch.Event),
     *(queue.Queue, futures.Future),
 )
-LIBRARY_METHODS = {name for kind in LIBRARY_TYPES for name in dir(kind)}
+LIBRARY_METHODS = {name for kind in LIBRARY_TYPES for name in dir(kind)} | {"_replace"}
 LIBRARY_FIELDS = {
     *("shape", "ndim", "dtype", "device", "type", "size", "T", "values", "indices"),
     *(name for name in LIBRARY_METHODS if name.startswith(("__", "is_"))),

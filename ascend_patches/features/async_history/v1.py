@@ -49,3 +49,11 @@ def _drafts_copied_last_step(runner: Any) -> dict[str, list[int]]:
         return {}
     drafts, _ = runner._get_draft_token_ids_cpu()
     return dict(zip(req_ids, drafts, strict=False))
+
+
+def list_outputs(original: Any, self: Any) -> Any:
+    """Only listed outputs are filled in, and the runner lists none for custom processors."""
+    metadata = original(self)
+    if any(not type(p).__module__.startswith("vllm.") for p in self.logitsprocs.all):
+        metadata.output_token_ids = self.req_output_token_ids
+    return metadata

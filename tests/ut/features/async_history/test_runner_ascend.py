@@ -100,12 +100,12 @@ def three_steps_of_sample_tokens():
     driver, runner = runner_with([request()])
     driver.states[0].output_token_ids.pop()
     driver.batch.sampled_token_ids_cpu = None
-    # vllm-ascend's batch keeps this counter, which vLLM 0.18 has dropped.
-    driver.batch.num_tokens = driver.batch.num_tokens_no_spec.copy()
     unused = ("kv_connector_output", "speculative_config", "debugger", "dynamic_eplb")
     vars(runner).update(
         dict.fromkeys((*unused, "supports_mm_inputs")),
-        model_config=SimpleNamespace(enable_return_routed_experts=False),
+        model_config=SimpleNamespace(
+            enable_return_routed_experts=False, logprobs_mode="raw_logprobs"
+        ),
         async_output_copy_stream=torch.npu.Stream(),
         requests={"0": driver.states[0]},
         max_model_len=driver.max_length,

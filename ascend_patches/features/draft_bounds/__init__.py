@@ -1,0 +1,1 @@
+"""Keeps a V1 step with draft tokens inside its tensors."""

@@ -1,0 +1,1 @@
+"""Logprobs: their modes, their ranks, and those of chosen token ids."""

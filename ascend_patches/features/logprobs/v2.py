@@ -1,0 +1,43 @@
+"""Logprobs on the V2 runner."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ascend_patches.device.tensors import upload
+from ascend_patches.features.logprobs import ops
+
+
+def score_drafts(
+    original: Any, self: Any, input_batch: Any, sampled: Tensor, num_sampled: Tensor, logits: Tensor
+) -> Any:
+    """The rejection sampler does not pass `logprob_token_ids` on."""
+    from vllm.v1.worker.gpu.sample.logprob import compute_topk_scores
+
+    slots, chosen = input_batch.idx_mapping_np, self.sampler.logprob_token_ids_state
+    if not (most_chosen := chosen.max_num_token_ids(slots)):
+        return original(self, input_batch, sampled, num_sampled, logits)
+    starts = input_batch.cu_num_logits_np[: len(slots) + 1]
+    requests = upload(np.arange(len(slots)).repeat(np.diff(starts)), logits.device)
+    # Past a rejected draft token the ids are undefined, and nobody reads their logprobs.
+    tokens = sampled[requests, input_batch.expanded_local_pos].clamp(0, logits.shape[1] - 1)
+    return compute_topk_scores(
+        logits,
+        max(self.sampler.sampling_states.max_num_logprobs(slots), 0),
+        tokens,
+        starts.tolist(),
+        logprob_token_ids_state=chosen,
+        expanded_idx_mapping=input_batch.expanded_idx_mapping,
+        max_per_req_token_ids=most_chosen,
+        logits_mode=self.sampler.logprobs_mode.endswith("logits"),
+    )
+
+
+def gather_logprobs_310p(
+    original: Any, logprobs: Tensor, num_logprobs: int, token_ids: Tensor
+) -> Any:
+    """The 310P's own sampler gives the best token rank 0."""
+    from vllm.v1.outputs import LogprobsTensors
+
+    return LogprobsTensors(*ops.of_best(logprobs, num_logprobs, token_ids))

@@ -1,0 +1,1 @@
+"""`min_tokens`: no stop token before the output is long enough."""

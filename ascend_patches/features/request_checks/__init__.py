@@ -1,0 +1,1 @@
+"""Refuses, in the front end, a request that the engine cannot serve."""

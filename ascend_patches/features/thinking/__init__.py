@@ -1,0 +1,1 @@
+"""`thinking_token_budget`."""

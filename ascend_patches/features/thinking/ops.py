@@ -1,0 +1,72 @@
+"""Counts the tokens since thinking began, and forces its end once the budget is spent."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ascend_patches.device.tensors import fill_cells
+
+# As in vLLM: it outweighs any logit and any ban, and is still finite after the temperature.
+_FORCED = 1e9
+
+
+def _text(tokens: Iterable[int]) -> str:
+    """One character a token, so that `str` does the searching. A placeholder is -1."""
+    return "".join([chr(token + 1) for token in tokens])
+
+
+class Markers:
+    """The token sequences that open and close a thought."""
+
+    def __init__(self, start: Sequence[int], end: Sequence[int]) -> None:
+        self.start, self.end = _text(start), _text(end)
+        self.longest = max(len(start), len(end))
+
+
+class _Progress(NamedTuple):
+    tail: str  # enough to find a marker that the next tokens complete
+    spent: int | None  # None outside a thought
+
+    def after(self, tokens: Sequence[int], markers: Markers) -> "_Progress":
+        text = self.tail + _text(tokens)
+        start, end = text.rfind(markers.start), text.rfind(markers.end)
+        spent: int | None
+        if start > end:
+            spent = len(text) - start - len(markers.start)
+        else:
+            spent = None if end >= 0 or self.spent is None else self.spent + len(tokens)
+        return _Progress(text[-markers.longest :], spent)
+
+
+class Budget:
+    """One request's. It reads each token of `output` once, as the list grows."""
+
+    def __init__(
+        self, limit: int, prompt: Sequence[int], output: list[int], markers: Markers
+    ) -> None:
+        self._limit, self._output, self._markers = limit, output, markers
+        self._read, self._progress = 0, _Progress("", None).after(prompt, markers)
+
+    def due_after(self, drafts: Sequence[int]) -> int | None:
+        """The token that must follow the output and these draft tokens, if one must."""
+        if settled := list(takewhile((-1).__lt__, self._output[self._read :])):
+            self._progress = self._progress.after(settled, self._markers)
+            self._read += len(settled)
+        tail, spent = self._progress
+        if unsettled := [*self._output[self._read :], *drafts]:
+            tail, spent = self._progress.after(unsettled, self._markers)
+        if spent is None or spent < self._limit:
+            return None
+        end = self._markers.end
+        said = max(count for count in range(len(end)) if tail.endswith(end[:count]))
+        return ord(end[said]) - 1
+
+
+def force(logits: Tensor, tokens: Mapping[int, int | None]) -> None:
+    """Make each listed row say its token."""
+    if cells := sorted(cell for cell in tokens.items() if cell[1] is not None):
+        rows, columns = np.array(cells).T
+        fill_cells(logits, rows, columns, _FORCED)

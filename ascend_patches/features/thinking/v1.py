@@ -1,0 +1,89 @@
+"""Gives vllm-ascend's V1 batch a holder of thinking budgets, which it sets to None."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from torch import Tensor
+
+from ascend_patches.features.thinking.ops import Budget, Markers, force
+
+
+class _Holder:
+    """Has the methods of vLLM's `ThinkingBudgetStateHolder` that the batch and the samplers call.
+
+    vLLM's own miscounts beside draft tokens, and gives a budget to the wrong request after a swap.
+    """
+
+    def __init__(self, markers: Markers) -> None:
+        self._markers, self._budgets = markers, dict[int, Budget]()
+
+    def has_tracked_requests(self) -> bool:
+        return bool(self._budgets)
+
+    def sync_batch(self, batch_update: Any) -> None:
+        from vllm.v1.sample.logits_processor.builtin import process_dict_updates
+
+        process_dict_updates(self._budgets, batch_update, self._budget_of)
+
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Each budget reads its request's output for itself."""
+
+    def apply_to_logits(
+        self, logits: Tensor, predict_bonus_token: bool, spec_token_ids: Sequence[list[int]]
+    ) -> Tensor:
+        budgets, drafts = self._budgets.items(), spec_token_ids
+        if predict_bonus_token or not any(drafts):
+            due = {row: budget.due_after(drafts[row]) for row, budget in budgets}
+        else:
+            starts = [0, *accumulate(map(len, drafts))]
+            due = {
+                starts[request] + depth: budget.due_after(drafts[request][:depth])
+                for request, budget in budgets
+                for depth in range(len(drafts[request]))
+            }
+        force(logits, due)
+        return logits
+
+    def _budget_of(self, params: Any, prompt: list[int] | None, output: list[int]) -> Budget | None:
+        limit = params.thinking_token_budget
+        # Before 0.23 vLLM passes on -1, which means no limit.
+        unlimited = limit is None or limit < 0
+        return None if unlimited else Budget(limit, prompt or (), output, self._markers)
+
+
+def add_request(original: Any, self: Any, request: Any) -> Any:
+    holder, params = self.thinking_budget_state_holder, request.sampling_params
+    if params and params.thinking_token_budget is not None and not isinstance(holder, _Holder):
+        self.thinking_budget_state_holder = _Holder(_markers(holder))
+    return original(self, request)
+
+
+def list_outputs(original: Any, self: Any) -> Any:
+    """Async scheduling fills in only listed outputs, and vLLM 0.21 has this test backwards."""
+    metadata, holder = original(self), self.thinking_budget_state_holder
+    if isinstance(holder, _Holder) and holder.has_tracked_requests():
+        metadata.output_token_ids = self.req_output_token_ids
+    return metadata
+
+
+def process_drafts(
+    original: Any, self: Any, logits: Tensor, sampling_metadata: Any, metadata: Any
+) -> Tensor:
+    """vllm-ascend's override leaves the holder out."""
+    logits = original(self, logits, sampling_metadata, metadata)
+    holder = sampling_metadata.thinking_budget_state_holder
+    if isinstance(holder, _Holder) and holder.has_tracked_requests() and len(logits):
+        holder.apply_to_logits(logits, False, sampling_metadata.spec_token_ids)
+    return logits
+
+
+def _markers(vllms_holder: Any) -> Markers:
+    if vllms_holder is not None:  # from vllm-ascend 0.27
+        start, end = vllms_holder.think_start_token_ids, vllms_holder.think_end_token_ids
+    else:
+        from vllm_ascend.ascend_config import get_ascend_config
+
+        reasoning = get_ascend_config().vllm_config.reasoning_config
+        start, end = reasoning.reasoning_start_token_ids, reasoning.reasoning_end_token_ids
+    return Markers(start, end)
