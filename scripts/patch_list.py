@@ -61,8 +61,8 @@ def page() -> str:
 {symptoms}
 ## Releases
 
-The first two columns are for vLLM with the vllm-ascend of the same number. For your own pair and chip,
-run `ascend-patches status --vllm VERSION --vllm-ascend VERSION --device 910b`.
+The first two columns are for vLLM with the vllm-ascend of the same number. For your own pair and
+chip, run `ascend-patches status --vllm VERSION --vllm-ascend VERSION --device 910b`.
 
 {releases}"""
 

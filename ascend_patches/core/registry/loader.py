@@ -62,6 +62,12 @@ def read(path: Path) -> list[Patch]:
     return [patch for _, patch in _entries(path)]
 
 
+@functools.cache
+def condition(name: str) -> Condition:
+    """One of the built-in registry's named conditions, for code that needs the same fact."""
+    return _named(Fields(_built_in(), BUILT_IN, "top level", None))[name].when
+
+
 def services() -> list[Patch]:
     """The package's own hooks. They are declared and bound as patches are, but fix nothing."""
     return [service for _, service in _entries(BUILT_IN, "services")]
@@ -86,13 +92,18 @@ def _entries(path: Path, section: str = "patches") -> list[tuple[Fields, Patch]]
     )
     if "patches" not in top:
         top.fail("'patches' is missing. Add the list.")
-    tested, conditions = top.child("tested", ("vllm", "vllm_ascend")), top.child("conditions", None)
+    tested, named = top.child("tested", ("vllm", "vllm_ascend")), _named(top)
+    entries = top.children(section, _PATCH_KEYS, "entry")
+    return [(entry, _patch(entry, tested, named)) for entry in entries]
+
+
+def _named(top: Fields) -> Named:
+    conditions = top.child("conditions", None)
     named: dict[str, Skip] = {}
     for name in conditions:
         fields = conditions.child(name, _SKIP_KEYS, f"condition {name}")
         named[name] = Skip(_condition(fields, named), fields.text("reason", name.replace("_", " ")))
-    entries = top.children(section, _PATCH_KEYS, "entry")
-    return [(entry, _patch(entry, tested, named)) for entry in entries]
+    return named
 
 
 def _patch(entry: Fields, tested: Fields, named: Named) -> Patch:

@@ -53,6 +53,7 @@ def decide(trials: Trials, operations: Mapping[str, str | None]) -> dict[str, Ve
     for patch, own in trials.items():
         if not own:
             continue
+        names = _NAMES if operations.get(patch) else {**_NAMES, TORCH: "the patch"}
         operation = operations.get(patch) or patch
         sharers = [
             t for other, t in trials.items() if t and (operations.get(other) or other) == operation
@@ -66,11 +67,11 @@ def decide(trials: Trials, operations: Mapping[str, str | None]) -> dict[str, Ve
         if serves and RELEASE in own:
             serves = _fastest_right({serves: own[serves], RELEASE: own[RELEASE]})
         failures = [
-            f"{_NAMES[name]} {trial.problem}" for name, trial in ours.items() if trial.problem
+            f"{names[name]} {trial.problem}" for name, trial in ours.items() if trial.problem
         ]
         times = [f"{name} {t.microseconds:,.0f} us" for name, t in own.items() if t.microseconds]
         serves = serves or RELEASE
-        outcome = f"{_NAMES[serves]} serves" + (f" ({', '.join(times)})" if times else "")
+        outcome = f"{names[serves]} serves" + (f" ({', '.join(times)})" if times else "")
         text = f"failed: {'; '.join(failures)}; {outcome}" if failures else f"right; {outcome}"
         verdicts[patch] = Verdict(serves, "; ".join(failures), text)
     return verdicts
