@@ -12,7 +12,7 @@ from ascend_patches.device.tensors import check_logits, penalise, put_columns, u
 from ascend_patches.features.history.plain_outputs import PlainOutputs
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
-from ascend_patches.features.penalties.v1_table import Array
+from ascend_patches.features.penalties.v1_index import Array
 from ascend_patches.features.penalties.v1_tallies import TokenTallies, flatten
 
 OPERATION = "v1_penalties"
@@ -70,8 +70,8 @@ def apply(
     state = kept.get("_ascend_penalties") or kept.setdefault("_ascend_penalties", _State())
     outputs = state.watched(rows, prompts)
     tallies = state.tallies(logits.device, first_token, logits.shape[1])
-    starts, lengths = tallies.catch_up(outputs, rows.drafts)
     drafts = flatten(rows.drafts[: len(outputs)]) if rows.drafts else None
+    starts, lengths = tallies.catch_up(outputs, drafts)
     plan = np.empty((len(requests), 3 + (drafts[0].max() if drafts else 0)), np.int32)
     plan[:, 0], plan[:, 1], plan[:, 2] = requests, starts[requests], lengths[requests]
     if drafts:

@@ -1,14 +1,19 @@
 """The table that holds every request's list, on the host, and its copy on the device."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 
 from ascend_patches.device.tensors import has_index_put, upload
+from ascend_patches.features.penalties.v1_index import (
+    CELLS_A_BUCKET,
+    UNKNOWN,
+    Array,
+    PlaceIndex,
+    ranks,
+)
 
-Array = np.ndarray[Any, Any]
 # In cells of 8 bytes. vLLM has given the device's memory away before any request comes, so the
 # device keeps 64 MiB at most. The cells past that are sent at each step, 8 MiB at a time.
 _MOST_ON_DEVICE = 1 << 23
@@ -26,6 +31,7 @@ class ListTable:
 
     def __init__(self, device: torch.device) -> None:
         self.cells = np.zeros((2, _SMALLEST), np.int32)
+        self._index = PlaceIndex(_SMALLEST)
         self.starts, self.lengths, self._rooms = np.zeros((3, 0), np.int64)
         # Any thread may add to this, as it drops a request.
         self.finished: list[int] = []
@@ -53,20 +59,46 @@ class ListTable:
             self.starts[slot] = self.lengths[slot] = self._rooms[slot] = 0
             self._free.append(slot)
         if self.cells.shape[1] > max(6 * self._rooms.sum(), _SMALLEST):
-            self._pack()
+            self._pack(self._rooms)
 
-    def make_room(self, needs: Array) -> None:
-        """Let each slot's list grow to its entry of `needs`."""
-        (short,) = (needs > self._rooms).nonzero()
-        if not len(short):
-            return
-        self._rooms[short] = needs[short] + np.maximum(needs[short] // 4, _LEAST_SPARE)
-        if self._end + self._rooms[short].sum() > self.cells.shape[1]:
-            self._pack()
-        else:
-            self._move_to_the_end(short, self.cells)
+    def find(self, slots: Array, columns: Array) -> Array:
+        """Return each column's place in its slot's list, or a negative number."""
+        places = self._index.find(self.starts[slots], self._rooms[slots], columns)
+        for at in (places == UNKNOWN).nonzero()[0]:
+            (found,) = (self._listed(slots[at]) == columns[at]).nonzero()
+            places[at] = found[0] if len(found) else UNKNOWN
+        return places
 
-    def note_written(self, cells: Array) -> None:
+    def fill(self, lists: dict[int, tuple[Array, Array]]) -> None:
+        """Give new slots their columns and counts."""
+        needs = self.lengths.copy()
+        needs[list(lists)] = [max(len(columns), 1) for columns, _ in lists.values()]
+        self._make_room(needs)
+        for slot, (columns, counts) in lists.items():
+            self.cells[:, self.starts[slot] :][:, : len(columns)] = columns, counts
+            self.lengths[slot] = len(columns)
+            self._index_anew(slot)
+
+    def append(self, slots: Array, columns: Array, count: int, keep: bool) -> tuple[Array, Array]:
+        """Write past the lists' ends; `slots` is in order. Return the places and the new lengths.
+
+        What is not kept lasts until the next call.
+        """
+        places = self.lengths[slots] + ranks(slots)
+        lengths = self.lengths + np.bincount(slots, minlength=len(self.lengths))
+        self._make_room(lengths)
+        starts = self.starts[slots]
+        cells = starts + places
+        self.cells[0][cells], self.cells[1][cells] = columns, count
+        self._written.append(cells)
+        if keep:
+            self.lengths = lengths
+            self._index.add(starts, self._rooms[slots], columns, places)
+        return places, lengths
+
+    def count(self, slots: Array, places: Array) -> None:
+        cells = self.starts[slots] + places
+        np.add.at(self.cells[1], cells, np.int32(1))
         self._written.append(cells)
 
     def take_changes(self) -> tuple[Array, Array]:
@@ -108,17 +140,43 @@ class ListTable:
         self._sent = end
         return self._mirror
 
-    def _pack(self) -> None:
-        size = max(1 << (int(self._rooms.sum()) * 3 // 2).bit_length(), _SMALLEST)
-        old, self.cells = self.cells, np.zeros((2, size), np.int32)
-        self._mirror, self._end, self._sent = None, 0, 0
-        self._move_to_the_end(self._rooms.nonzero()[0], old)
+    def _listed(self, slot: int) -> Array:
+        return self.cells[0, self.starts[slot] :][: self.lengths[slot]]
 
-    def _move_to_the_end(self, slots: Array, source: Array) -> None:
-        rooms = self._rooms[slots]
-        starts = self._end + rooms.cumsum() - rooms
-        moves = np.array((self.starts[slots], starts, self.lengths[slots])).T
-        for old, new, length in moves.tolist():
-            self.cells[:, new : new + length] = source[:, old : old + length]
-        self.starts[slots] = starts
-        self._end += int(rooms.sum())
+    def _index_anew(self, slot: int) -> None:
+        columns = self._listed(slot)
+        self._index.add(self.starts[slot], self._rooms[slot], columns, np.arange(len(columns)))
+
+    def _make_room(self, needs: Array) -> None:
+        (short,) = (needs > self._rooms).nonzero()
+        if not len(short):
+            return
+        rooms, wanted = self._rooms.copy(), needs[short]
+        wanted += np.maximum(wanted // 4, _LEAST_SPARE)
+        # An odd number of buckets spreads the ids that share their low bits.
+        rooms[short] = (wanted // CELLS_A_BUCKET + 1 | 1) * CELLS_A_BUCKET
+        if self._end + rooms[short].sum() > self.cells.shape[1]:
+            self._pack(rooms)
+        else:
+            self._move_to_the_end(short, rooms[short], self.cells, self._index)
+
+    def _pack(self, rooms: Array) -> None:
+        size = max(1 << (int(rooms.sum()) * 3 // 2).bit_length(), _SMALLEST)
+        old = self.cells, self._index
+        self.cells, self._index = np.zeros((2, size), np.int32), PlaceIndex(size)
+        self._mirror, self._end, self._sent = None, 0, 0
+        (slots,) = rooms.nonzero()
+        self._move_to_the_end(slots, rooms[slots], *old)
+
+    def _move_to_the_end(self, slots: Array, rooms: Array, cells: Array, index: PlaceIndex) -> None:
+        moves = np.array(
+            (slots, rooms, self.starts[slots], self._rooms[slots], self.lengths[slots])
+        )
+        for slot, room, old_start, old_room, length in moves.T.tolist():
+            start = self.starts[slot] = self._end
+            self._rooms[slot], self._end = room, start + room
+            self.cells[:, start : start + length] = cells[:, old_start : old_start + length]
+            if room == old_room:
+                self._index.copy(start, index, old_start, room)
+            elif length:
+                self._index_anew(slot)

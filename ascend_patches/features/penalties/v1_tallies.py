@@ -1,14 +1,14 @@
 """Each request's distinct tokens and their counts, brought up to date from its new tokens."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import chain, count
+from itertools import chain
 
 import numpy as np
 import torch
 
 from ascend_patches.features.history.watched_output import WatchedOutput
-from ascend_patches.features.penalties.v1_table import Array, ListTable
+from ascend_patches.features.penalties.v1_index import Array
+from ascend_patches.features.penalties.v1_table import ListTable
 
 _ONLY_DRAFTED = -1
 
@@ -16,12 +16,10 @@ _ONLY_DRAFTED = -1
 class Tally:
     """A request's share of the tallies. The requests keep those alive, and nothing else does."""
 
-    __slots__ = ("owner", "places", "slot")
+    __slots__ = ("owner", "slot")
 
-    def __init__(self, owner: "TokenTallies", tokens: list[int]) -> None:
+    def __init__(self, owner: "TokenTallies") -> None:
         self.owner, self.slot = owner, owner.table.new_slot()
-        # Where each token is in the slot's list.
-        self.places = dict(zip(tokens, count()))
 
     def __del__(self) -> None:
         self.owner.table.finished.append(self.slot)
@@ -33,99 +31,103 @@ def flatten(lists: Sequence[list[int]]) -> tuple[Array, Array]:
     return lengths, np.fromiter(chain.from_iterable(lists), np.int64)
 
 
-def _array(values: list[int]) -> Array:
+def _array(values: Sequence[int]) -> Array:
     return np.fromiter(values, np.int64, len(values))
+
+
+def _distinct(values: Array) -> Array:
+    values = np.sort(values)
+    return values[np.concatenate(([True], values[1:] != values[:-1]))] if len(values) else values
+
+
+def _take_unread(outputs: Sequence[WatchedOutput], slots: list[int]) -> tuple[list[int], list[int]]:
+    """Return the new tokens and each one's slot. This loop is a third of a step's cost."""
+    tokens, owners = [], []
+    for output, slot in zip(outputs, slots, strict=True):
+        read, length = output.read, len(output)
+        if read == length - 1:
+            tokens.append(output[read])
+            owners.append(slot)
+        elif read < length:
+            tokens += output[read:]
+            owners += [slot] * (length - read)
+        output.read = length
+    return tokens, owners
 
 
 class TokenTallies:
     """Lists the ids from `first` on, as columns of logits that are `vocab` wide.
 
-    Python only looks tokens up. All else is done for the whole batch at once, on arrays.
+    A step handles all requests at once, as arrays: Python would cost a microsecond a token.
     """
 
     def __init__(self, device: torch.device, first: int, vocab: int) -> None:
         self.first, self.vocab, self.table = first, vocab, ListTable(device)
+        self._penalised = np.zeros(0, bool)
+        # The last call's slots and drafts, and the lengths that it gave.
+        self._drafted: tuple[list[int], list[bytes], Array] | None = None
 
     def catch_up(
-        self, outputs: Sequence[WatchedOutput], drafts: Sequence[list[int]] | None
+        self, outputs: Sequence[WatchedOutput], drafts: tuple[Array, Array] | None
     ) -> tuple[Array, Array]:
         """Count new tokens, and list unseen drafts for one step. Return starts and lengths."""
         table = self.table
-        table.release_finished()
-        tallies = [tally for output in outputs if (tally := output.tally) and tally.owner is self]
-        if len(tallies) < len(outputs):
-            tallies = self._admit(outputs)
-        slots, counted = self._take_unread(outputs, tallies)
-        owners, places, tokens = _array(counted).reshape(-1, 3).T
-        is_new = places >= table.lengths[owners]
-        lengths = table.lengths.copy()
-        np.maximum.at(lengths, owners, places + 1)
-        needs = lengths
-        if drafts:
-            drafters, unseen = self._unseen(outputs, tallies, drafts)
-            needs = lengths + np.bincount(drafters, minlength=len(lengths))
-        table.make_room(needs)
-        table.lengths[:] = lengths
-        listed, counts = table.cells
-        cells = table.starts[owners] + places
-        listed[cells], counts[cells[is_new]] = tokens - self.first, 0
-        np.add.at(counts, cells, np.int32(1))
-        table.note_written(cells)
-        if drafts:
-            nth = np.arange(len(drafters)) - drafters.searchsorted(drafters)
-            cells = table.starts[drafters] + lengths[drafters] + nth
-            listed[cells], counts[cells] = unseen, _ONLY_DRAFTED
-            table.note_written(cells)
-        return table.starts[slots], needs[slots]
+        if table.finished:
+            table.release_finished()
+            self._drafted = None
+        slot_list = [t.slot for output in outputs if (t := output.tally) and t.owner is self]
+        if len(slot_list) < len(outputs):
+            slot_list, self._drafted = self._admit(outputs), None
+        slots = _array(slot_list)
+        tokens, owners = _take_unread(outputs, slot_list)
+        if tokens:
+            self._count(*self._columns(_array(owners), _array(tokens)))
+            self._drafted = None
+        lengths = table.lengths
+        if drafts is not None:
+            # Both samplers come with the same drafts in a step.
+            step = (slot_list, [part.tobytes() for part in drafts])
+            if not self._drafted or self._drafted[:2] != step:
+                self._drafted = (*step, self._list_drafts(slots.repeat(drafts[0]), drafts[1]))
+            lengths = self._drafted[2]
+        return table.starts[slots], lengths[slots]
 
-    def _admit(self, outputs: Sequence[WatchedOutput]) -> list[Tally]:
-        prompts = {}
+    def _admit(self, outputs: Sequence[WatchedOutput]) -> list[int]:
+        lists, slots = {}, []
         for output in outputs:
             if output.tally is None or output.tally.owner is not self:
-                tokens = self._distinct(output.prompt) if output.penalised else []
-                output.tally, output.read = Tally(self, tokens), 0
-                prompts[output.tally.slot] = tokens
-        table = self.table
-        needs = table.lengths.copy()
-        needs[list(prompts)] = list(map(len, prompts.values()))
-        table.make_room(needs)
-        # Their rooms are new, so they hold zeros and are yet to be sent to the device.
-        for slot, tokens in prompts.items():
-            table.cells[0, table.starts[slot] :][: len(tokens)] = _array(tokens) - self.first
-        table.lengths[:] = needs
-        return [output.tally for output in outputs if output.tally]
+                output.tally, output.read = Tally(self), len(output)
+                self._penalised.resize(len(self.table.starts), refcheck=False)
+                self._penalised[output.tally.slot] = output.penalised
+                if output.penalised:
+                    lists[output.tally.slot] = self._tally_of(output)
+            slots.append(output.tally.slot)
+        self.table.fill(lists)
+        return slots
 
-    def _distinct(self, prompt: Sequence[int]) -> list[int]:
-        tokens = sorted(set(prompt))
-        end = self.first + self.vocab
-        return tokens[bisect_left(tokens, self.first) : bisect_left(tokens, end)]
+    def _tally_of(self, output: WatchedOutput) -> tuple[Array, Array]:
+        prompt, said = (_array(tokens) - self.first for tokens in (output.prompt, output))
+        prompt, said = (part[(part >= 0) & (part < self.vocab)] for part in (prompt, said))
+        columns = _distinct(np.concatenate((prompt, said), dtype=np.int32))
+        return columns, np.bincount(columns.searchsorted(np.sort(said)), minlength=len(columns))
 
-    def _take_unread(
-        self, outputs: Sequence[WatchedOutput], tallies: list[Tally]
-    ) -> tuple[Array, list[int]]:
-        """Return the slots, and each new token's slot, place and id. A third of a step's cost."""
-        first, end = self.first, self.first + self.vocab
-        slots = [tally.slot for tally in tallies]
-        counted: list[int] = []
-        for output, tally in zip(outputs, tallies, strict=True):
-            if output.penalised:
-                places = tally.places
-                for token in output[output.read :]:
-                    if first <= token < end:
-                        counted += tally.slot, places.setdefault(token, len(places)), token
-                output.read = len(output)
-        return _array(slots), counted
+    def _columns(self, slots: Array, tokens: Array) -> tuple[Array, Array]:
+        columns = tokens - self.first
+        # Read as unsigned, a negative column is out of range too.
+        ours = (columns.view(np.uint64) < self.vocab) & self._penalised[slots]
+        return slots[ours], columns[ours]
 
-    def _unseen(
-        self, outputs: Sequence[WatchedOutput], tallies: list[Tally], drafts: Sequence[list[int]]
-    ) -> tuple[Array, Array]:
-        """Return the slots and columns of the drafts that no list has, in order and once each."""
-        first, vocab = self.first, self.vocab
-        keys = {
-            tally.slot * vocab + token - first
-            for output, tally, tokens in zip(outputs, tallies, drafts, strict=False)
-            if output.penalised
-            for token in tokens
-            if token not in tally.places and first <= token < first + vocab
-        }
-        return np.divmod(np.sort(np.fromiter(keys, np.int64, len(keys))), vocab)
+    def _count(self, slots: Array, columns: Array) -> None:
+        places = self.table.find(slots, columns)
+        (unseen,) = (places < 0).nonzero()
+        if len(unseen):
+            keys = (slots * self.vocab + columns)[unseen]
+            distinct = _distinct(keys)
+            given, _ = self.table.append(*np.divmod(distinct, self.vocab), 0, keep=True)
+            places[unseen] = given[distinct.searchsorted(keys)]
+        self.table.count(slots, places)
+
+    def _list_drafts(self, slots: Array, tokens: Array) -> Array:
+        slots, columns = self._columns(slots, tokens)
+        keys = _distinct((slots * self.vocab + columns)[self.table.find(slots, columns) < 0])
+        return self.table.append(*np.divmod(keys, self.vocab), _ONLY_DRAFTED, keep=False)[1]

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from ascend_patches.features.history.watched_output import WatchedOutput
-from ascend_patches.features.penalties import v1_ops, v1_table
+from ascend_patches.features.penalties import v1_index, v1_ops, v1_table
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.request import Request
@@ -71,6 +71,17 @@ def test_results_stay_right_as_lists_grow_move_and_pass_the_cap(cap, mocker):
         if number % 3 == 2:
             driver.replace(1, scenarios.penalised(rng, 2000, 5 if number == 2 else 400, 3, 1))
     assert max(call.args[0].shape[1] for call in tables.call_args_list) <= cap
+
+
+def test_tokens_that_all_share_one_bucket_are_still_found():
+    driver = Lists([Request(list(range(1, 41)), [], [], **STRENGTHS)], 4000)
+    scenarios.compare(driver, penalties, torch.float32)
+    buckets = int(driver.outputs[0].tally.owner.table._rooms.max()) // v1_index.CELLS_A_BUCKET
+    colliding = [buckets * n for n in range(40)]
+    for _ in range(3):
+        driver.requests[0].drafts = [colliding[-1], buckets * 41]
+        driver.advance([colliding])
+        scenarios.compare(driver, penalties, torch.float32)
 
 
 @on_torch  # Triton's interpreter runs on one thread only
