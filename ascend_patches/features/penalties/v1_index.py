@@ -28,9 +28,21 @@ class PlaceIndex:
         """Return places; or MISSING; or UNKNOWN, where a full bucket may have left one out."""
         buckets, bases = _hash(starts, rooms, columns)
         rows = self._buckets.take(buckets, 0)
-        # Read as unsigned, the entries of all other quotients are at least the room.
-        nearest = (rows.T[:_ENTRIES] - bases.astype(np.int32)).view(np.uint32).copy().min(0)
+        nearest = _nearest(rows, bases)
         return np.where(nearest < rooms, nearest, MISSING - (rows[:, -1] == _ENTRIES))
+
+    def find_or_add(self, starts: Array, rooms: Array, columns: Array, ends: Array) -> Array | None:
+        """For one column a list. A missing one gets the place `ends`. None if a bucket is full."""
+        buckets, bases = _hash(starts, rooms, columns)
+        rows = self._buckets.take(buckets, 0)
+        filled = rows[:, -1]
+        if filled.max() == _ENTRIES:
+            return None
+        places = np.minimum(_nearest(rows, bases), ends)
+        is_new = places == ends
+        self._buckets[buckets, filled] = (bases + places) * is_new
+        self._buckets[buckets, -1] = filled + is_new
+        return places
 
     def add(self, starts: Array, rooms: Array, columns: Array, places: Array) -> None:
         buckets, bases = _hash(starts, rooms, columns)
@@ -50,6 +62,11 @@ class PlaceIndex:
 def ranks(ordered: Array) -> Array:
     """Number each run of equal values from 0."""
     return np.arange(len(ordered)) - ordered.searchsorted(ordered)
+
+
+def _nearest(rows: Array, bases: Array) -> Array:
+    """Read as unsigned, the entries of all other quotients come to the room or more."""
+    return np.subtract(rows.T[:_ENTRIES], bases, dtype=np.int32, order="C").view(np.uint32).min(0)
 
 
 def _hash(starts: Array, rooms: Array, columns: Array) -> tuple[Array, Array]:

@@ -101,6 +101,20 @@ class ListTable:
         np.add.at(self.cells[1], cells, np.int32(1))
         self._written.append(cells)
 
+    def count_one_each(self, slots: Array, columns: Array) -> bool:
+        """The common step, in half the array operations. False if it needs the general way."""
+        starts, rooms, ends = self.starts[slots], self._rooms[slots], self.lengths[slots]
+        if not len(slots) or (ends == rooms).any():
+            return False
+        places = self._index.find_or_add(starts, rooms, columns, ends)
+        if places is None:
+            return False
+        (listed, counts), cells, is_known = self.cells, starts + places, places != ends
+        listed[cells], counts[cells] = columns, counts[cells] * is_known + 1
+        self.lengths[slots] = ends + ~is_known
+        self._written.append(cells)
+        return True
+
     def take_changes(self) -> tuple[Array, Array]:
         """Return the places in the flattened mirror that are out of date, and their values."""
         cells, self._written = np.concatenate([self.starts[:0], *self._written]), []
@@ -130,8 +144,9 @@ class ListTable:
         if self._mirror is None:
             with torch.inference_mode(False):
                 self._mirror = values.new_empty((2, self._mirrored))
+                self._flat_mirror = self._mirror.view(-1)
         if places.shape[0]:
-            self._mirror.view(-1).index_put_((places,), values)
+            self._flat_mirror.index_put_((places,), values)
         end = min(self._end, self._mirrored)
         for start in range(self._sent, end, _WINDOW):
             fresh = slice(start, min(start + _WINDOW, end))
@@ -164,7 +179,7 @@ class ListTable:
         size = max(1 << (int(rooms.sum()) * 3 // 2).bit_length(), _SMALLEST)
         old = self.cells, self._index
         self.cells, self._index = np.zeros((2, size), np.int32), PlaceIndex(size)
-        self._mirror, self._end, self._sent = None, 0, 0
+        self._mirror, self._flat_mirror, self._end, self._sent = None, torch.empty(0), 0, 0
         (slots,) = rooms.nonzero()
         self._move_to_the_end(slots, rooms[slots], *old)
 

@@ -64,6 +64,8 @@ class TokenTallies:
     def __init__(self, device: torch.device, first: int, vocab: int) -> None:
         self.first, self.vocab, self.table = first, vocab, ListTable(device)
         self._penalised = np.zeros(0, bool)
+        self._slot_list: list[int] = []
+        self._slots = _array([])
         # The last call's slots and drafts, and the lengths that it gave.
         self._drafted: tuple[list[int], list[bytes], Array] | None = None
 
@@ -78,10 +80,16 @@ class TokenTallies:
         slot_list = [t.slot for output in outputs if (t := output.tally) and t.owner is self]
         if len(slot_list) < len(outputs):
             slot_list, self._drafted = self._admit(outputs), None
-        slots = _array(slot_list)
+        if slot_list != self._slot_list:
+            self._slot_list, self._slots = slot_list, _array(slot_list)
+        slots = self._slots
         tokens, owners = _take_unread(outputs, slot_list)
         if tokens:
-            self._count(*self._columns(_array(owners), _array(tokens)))
+            all_once = owners == slot_list
+            new = self._columns(slots if all_once else _array(owners), _array(tokens))
+            one_each = all_once or len(set(owners)) == len(owners)
+            if not (one_each and table.count_one_each(*new)):
+                self._count(*new)
             self._drafted = None
         lengths = table.lengths
         if drafts is not None:

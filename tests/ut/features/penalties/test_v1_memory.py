@@ -67,7 +67,9 @@ def test_results_stay_right_as_lists_grow_move_and_pass_the_cap(cap, mocker):
     driver = Lists([scenarios.penalised(rng, 2000, n, 3, 1) for n in (4, 500, 30)], 2000)
     for number in range(8):
         scenarios.compare(driver, penalties, torch.float32)
-        driver.advance([rng.choices(range(2000), k=count) for count in (9, 1, 2)])
+        driver.advance(
+            [rng.choices(range(2000), k=count) for count in ((9, 1, 2), (1, 1, 1))[number % 2]]
+        )
         if number % 3 == 2:
             driver.replace(1, scenarios.penalised(rng, 2000, 5 if number == 2 else 400, 3, 1))
     assert max(call.args[0].shape[1] for call in tables.call_args_list) <= cap
@@ -78,9 +80,19 @@ def test_tokens_that_all_share_one_bucket_are_still_found():
     scenarios.compare(driver, penalties, torch.float32)
     buckets = int(driver.outputs[0].tally.owner.table._rooms.max()) // v1_index.CELLS_A_BUCKET
     colliding = [buckets * n for n in range(40)]
-    for _ in range(3):
+    for number in (0, 0, 1, 0, 1):
         driver.requests[0].drafts = [colliding[-1], buckets * 41]
-        driver.advance([colliding])
+        driver.advance([colliding if number else [buckets * 3]])
+        scenarios.compare(driver, penalties, torch.float32)
+
+
+@on_torch
+def test_one_token_a_step_stays_right_through_many_moves(mocker):
+    mocker.patch.multiple(v1_table, _SMALLEST=16, _LEAST_SPARE=1)
+    rng = random.Random(0)
+    driver = Lists([scenarios.penalised(rng, 150, 2, 0, n % 2) for n in range(4)], 150)
+    for _ in range(120):
+        driver.advance([[rng.randrange(-1, 151)] for _ in range(4)])
         scenarios.compare(driver, penalties, torch.float32)
 
 
