@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import time
 
 from ascend_patches_testbed import npu
 from ascend_patches_testbed.settings import Runner, environment
@@ -38,6 +39,8 @@ def start(
         from ascend_patches_testbed.npu import launches
 
         launches.install(chip)
+    # vLLM's processes spin as they wait for each other, and here they share a few cores.
+    os.sched_yield = lambda: time.sleep(0.002)
     # An Ascend host builds vLLM with no CUDA extension, and the one in the wheel cannot load.
     sys.modules["vllm.cumem_allocator"] = None
     _inspect_models_in_this_process()

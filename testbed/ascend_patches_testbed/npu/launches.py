@@ -1,13 +1,12 @@
 """Kernel launches in an engine: refused where the chip refuses them, and quick otherwise."""
 
-import dataclasses
 import inspect
 import math
-from collections.abc import Callable
 from typing import Any
 
 from triton.runtime import interpreter
 
+from ascend_patches_testbed.npu.interpreter import speed_up
 from ascend_patches_testbed.npu.model_kernels import IN_TORCH
 
 MAX_PROGRAMS = 65_535
@@ -33,14 +32,8 @@ def refusal(programs: int, profile: str) -> str | None:
 
 
 def install(profile: str) -> None:
-    execute, rebind = interpreter.GridExecutor.__call__, interpreter._patch_lang
-    rebound: dict[str, Any] = {}
-
-    # The interpreter rebinds all of `triton.language` at each call of a function such as `tl.sum`.
-    def rebind_once(function: Callable[..., Any]) -> Any:
-        if function.__module__ not in rebound:
-            rebound[function.__module__] = rebind(function)
-        return rebound[function.__module__]
+    speed_up()
+    execute = interpreter.GridExecutor.__call__
 
     def launch(executor: Any, *args: Any, **options: Any) -> None:
         name = executor.fn.__name__
@@ -50,13 +43,8 @@ def install(profile: str) -> None:
         if reason := refusal(math.prod(grid), profile) or NOT_COMPILED.get(name):
             raise LaunchError(f"{reason} [{name}, grid {grid}]")
         if name in IN_TORCH:
-            IN_TORCH[name](**arguments)
+            IN_TORCH[name](grid=grid, **arguments)
         else:
-            rebound.clear()  # a launch undoes the rebinding as it ends
             execute(executor, *args, **options)
 
-    interpreter._patch_lang = rebind_once
     interpreter.GridExecutor.__call__ = launch
-    # It works overflow checks out for each integer operation, and then ignores them.
-    builder = interpreter.interpreter_builder
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)

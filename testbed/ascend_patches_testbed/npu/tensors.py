@@ -22,7 +22,8 @@ class _KeepOnCpu(TorchFunctionMode):
         if func is torch.Tensor.to and kwargs.get("non_blocking"):
             kwargs["copy"] = True  # a transfer, whose source the next step may overwrite
         for key in kwargs.keys() & {"device", "type"}:
-            kwargs[key] = _on_cpu(kwargs[key])
+            # A bare number is the index of a chip.
+            kwargs[key] = "cpu" if isinstance(kwargs[key], int) else _on_cpu(kwargs[key])
         kwargs.pop("pin_memory", None)
         if isinstance(kwargs.get("generator"), ChipGenerator):
             kwargs["generator"].begin_draw()
