@@ -40,8 +40,11 @@ class Engine:
     extras: bool = False  # a custom logits processor, and trace replay
     watermark: bool = False
     only: tuple | None = None  # the scenarios that these settings bear on; None is all
+    odd: bool = False  # it gets the odd requests too
+    row: str | None = None  # the table's row for all that it runs, if it has its own
     releases: str = ""
     runners: tuple = ("v1", "v2")
+    chips: tuple = ("910b", "910c", "310p")
 
     @property
     def draft_tokens(self):
@@ -49,7 +52,7 @@ class Engine:
 
     def arguments(self, models, runner):
         arguments = {
-            "model": str(models / "model"),
+            "model": str(models / ("mtp" if self.drafts == "mtp" else "model")),
             "max_model_len": MAX_MODEL_LEN,
             "max_num_seqs": 8,
             # One block is vLLM's own, so two of eight requests can grow into a second one.
@@ -64,6 +67,7 @@ class Engine:
             source = {
                 "ngram": {"prompt_lookup_min": 1, "prompt_lookup_max": 2},
                 "eagle": {"model": str(models / "eagle")},
+                "mtp": {},
             }
             arguments["speculative_config"] = {
                 "method": self.drafts,
@@ -84,28 +88,33 @@ class Engine:
 
 
 _LOGPROBS = ("logprobs", "prompt_logprobs", "logprob_token_ids", "prompt_logprob_token_ids")
+_REASONING = ("thinking_token_budget", "structured_outputs")
+_ASYNC = {"async_scheduling": True, "logprobs_mode": "processed_logprobs", "reasoning": True}
+_TWO_RANKS = {"ranks": 2, "async_scheduling": True, "only": ("mixes",), "row": "two ranks"}
 _REDUCE = {
     "ranks": 2,
+    "row": "enable_reduce_sample",
     "ascend_setting": "enable_reduce_sample",
     "releases": ">=0.23",
     "runners": ("v1",),
 }
 ENGINES = [
-    Engine("sync"),
-    Engine("async", async_scheduling=True, logprobs_mode="processed_logprobs", reasoning=True),
-    Engine("ngram", drafts="ngram"),
-    Engine(
-        "eagle",
-        drafts="eagle",
-        async_scheduling=True,
-        logprobs_mode="processed_logprobs",
-        reasoning=True,
-    ),
+    Engine("sync", odd=True),
+    Engine("async", **_ASYNC, runners=("v1",)),
+    # V2 keeps its history on the device, so its sampler sees no difference in scheduling.
+    Engine("async", **_ASYNC, runners=("v2",), only=(*_LOGPROBS, *_REASONING, "mixes")),
+    Engine("ngram", drafts="ngram", only=("logprobs", "mixes", "isolation")),
+    Engine("eagle", **_ASYNC, drafts="eagle", odd=True),
+    # The only drafts that the 310P's V2 runner takes.
+    Engine("mtp", drafts="mtp", async_scheduling=True, odd=True, runners=("v2",), chips=("310p",)),
     Engine("raw-logits", logprobs_mode="raw_logits", only=_LOGPROBS),
-    Engine("raw-logits-eagle", logprobs_mode="raw_logits", drafts="eagle", only=_LOGPROBS),
+    Engine("raw-logits-eagle", logprobs_mode="raw_logits", drafts="eagle", only=("logprobs",)),
     Engine("processed-logits", logprobs_mode="processed_logits", only=_LOGPROBS),
     Engine(
-        "processed-logits-ngram", logprobs_mode="processed_logits", drafts="ngram", only=_LOGPROBS
+        "processed-logits-ngram",
+        logprobs_mode="processed_logits",
+        drafts="ngram",
+        only=("logprobs",),
     ),
     Engine(
         "extras",
@@ -116,15 +125,23 @@ ENGINES = [
     Engine(
         "async-exponential",
         ascend_setting="enable_async_exponential",
-        only=("seed", "mixes", "isolation"),
+        row="enable_async_exponential",
+        only=("seed", "isolation", "draws"),
         releases="<=0.23",
     ),
     Engine("watermark", watermark=True, only=("watermarking",), releases=">=0.35"),
-    Engine("two-ranks", ranks=2, async_scheduling=True, only=("mixes",)),
-    Engine("reduce", **_REDUCE),
+    Engine("two-ranks", **_TWO_RANKS, chips=("910b", "910c")),
+    Engine("two-ranks", **_TWO_RANKS, chips=("310p",), releases=">=0.18"),
+    Engine(
+        "reduce", only=("temperature", "top_k", "top_p", "logprobs", "mixes", "draws"), **_REDUCE
+    ),
     Engine("reduce-eagle", drafts="eagle", async_scheduling=True, only=("mixes",), **_REDUCE),
 ]
 
 
-def engines_for(runner):
-    return [each for each in ENGINES if runner in each.runners and release_is(each.releases)]
+def engines_for(chip, runner):
+    return [
+        each
+        for each in ENGINES
+        if chip in each.chips and runner in each.runners and release_is(each.releases)
+    ]

@@ -32,20 +32,29 @@ def worst(verdicts):
     return min(verdicts, key=WORST_FIRST.index)
 
 
-def store(folder, run, records):
-    """As row -> verdict -> the engines that gave it."""
+def store(folder, run, records, keep_others=False):
+    """As row -> verdict -> engines. `keep_others` keeps what is stored for the other engines."""
     verdicts = {}
+    if keep_others:
+        ran = {engine for engine, *_ in records}
+        for row, cell in load(folder, run).items():
+            kept = {
+                each: [verdict] for verdict in cell for each in cell[verdict] if each not in ran
+            }
+            verdicts[row] = kept
     for engine, row, _, outcome in records:
         verdicts.setdefault(row, {}).setdefault(engine, []).append(outcome.verdict)
     lines = []
     for row, by_engine in verdicts.items():
-        engines = {}
-        for engine, each in by_engine.items():
-            engines.setdefault(worst(each), []).append(engine)
-        lines.append(f"  {json.dumps(row)}: {json.dumps(engines, sort_keys=True)}")
+        cell = {}
+        for engine in sorted(by_engine):
+            cell.setdefault(worst(by_engine[engine]), []).append(engine)
+        lines.append(f"  {json.dumps(row)}: {json.dumps(cell, sort_keys=True)}")
     folder.mkdir(exist_ok=True)
     run.path(folder).write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def load(folder, run):
-    return json.loads(run.path(folder).read_text())
+    """Empty if that run has not been made."""
+    path = run.path(folder)
+    return json.loads(path.read_text()) if path.exists() else {}

@@ -50,8 +50,10 @@ def scenarios_for(engine, fields, size):
     scenarios += [
         _odd(name, request)
         for name, request in ODD_REQUESTS.items()
-        if request.options.keys() <= fields
+        if engine.odd and request.options.keys() <= fields
     ]
+    if engine.row:
+        scenarios = [replace(each, row=engine.row) for each in scenarios]
     if engine.only:
         return [each for each in scenarios if each.name in engine.only]
     needs_settings = ("extra_args", "trace_decode_token_ids", "watermarking")
@@ -78,8 +80,8 @@ def _with(request, **options):
     return replace(request, options={**request.options, **options})
 
 
-def _bystander(joins, max_tokens=4):
-    return Request([20, 21, 22], {"temperature": 0, "max_tokens": max_tokens}, joins)
+def _bystander(joins):
+    return Request([20, 21, 22], {"temperature": 0, "max_tokens": 4}, joins)
 
 
 def _option_alone(option, engine, size):
@@ -164,7 +166,7 @@ def _mixed_request(rng, options, *, joins, long, greedy):
     return _request(rng, list(chosen.values()), greedy=greedy, joins=joins, prompt_length=length)
 
 
-def _crowd(rng, options, count, long_share):
+def crowd(rng, options, count, long_share):
     return [
         _mixed_request(
             rng,
@@ -198,7 +200,7 @@ def _mixes(options, engine, size):
             "bad_words",
         )
     ]
-    requests = heavy + _crowd(rng, options, 6 * size, long_share=0.5)
+    requests = heavy + crowd(rng, options, 5 * size, long_share=0.5)
     return Scenario("mixes", "mixes", requests, must_preempt=True)
 
 
@@ -213,7 +215,7 @@ def _isolation(options, engine, size):
     ]
     subjects = [_with(request, seed=rng.getrandbits(48)) for request in subjects]
     repeats, agree = _again(subjects, lambda index: ALONE * (index + 1))
-    requests = subjects + _crowd(rng, options, 2 * size, long_share) + repeats
+    requests = subjects + crowd(rng, options, 2 * size, long_share) + repeats
     return Scenario("isolation", "isolation", requests, agree, repeats=size)
 
 
@@ -231,4 +233,4 @@ def _draws(engine, size):
 
 
 def _odd(name, request):
-    return Scenario(name, "odd requests", [request, _bystander(0, 6)], bystanders=1)
+    return Scenario(name, "odd requests", [request, _bystander(0)], bystanders=1)

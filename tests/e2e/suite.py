@@ -10,10 +10,12 @@ vLLM is imported once, and each engine is a fork. vllm-ascend must be on the pat
 import argparse
 import gc
 import importlib
+import logging
 import os
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -37,7 +39,10 @@ def start_host(chip, runner, patches, folder):
         ASCEND_PATCHES_STRICT="1",
         ASCEND_PATCHES_LIVE_DIR=str(folder),
     )
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")
+    os.chdir(folder)  # vllm-ascend 0.35 writes a file where it is started
+    if "VLLM_LOGGING_LEVEL" not in os.environ:
+        logging.disable()
+        warnings.simplefilter("ignore")
     # It would choose back ends by their speed in the interpreter, and seldom a kernel.
     os.environ.setdefault("ASCEND_PATCH_SELF_CHECK", "0")
     gc.disable()
@@ -49,7 +54,12 @@ def start_host(chip, runner, patches, folder):
     load_general_plugins()
     for module in ("vllm.entrypoints.llm", "vllm.v1.engine.core", "xgrammar"):
         importlib.import_module(module)
-    importlib.import_module("vllm_ascend.worker.worker")
+    if hasattr(type(current_platform), "register_triton_kernel_overrides"):
+        current_platform.register_triton_kernel_overrides()
+    for module in ("worker.worker", "patch.worker", "ops"):
+        importlib.import_module(f"vllm_ascend.{module}")
+    if runner == "v2":
+        importlib.import_module("vllm_ascend.worker.v2.model_runner")
     assert ("ascend_patches" in sys.modules) == patches
     gc.freeze()  # an engine collects garbage ten times as it starts
     gc.enable()
@@ -87,12 +97,12 @@ def run_scenario(process, engine, scenario):
     return Outcome("right"), places, counts
 
 
-def run_engine(engine, arguments, scenarios):
-    """Yield each scenario's row, name and outcome."""
+def run_engine(engine, arguments, scenarios, settled):
+    """Yield each scenario's row, name and outcome. Rows in `settled` are left out."""
     process, all_places, totals = EngineProcess(arguments), [], Counter()
     try:
         process.run([])
-        for scenario in scenarios:
+        for scenario in (each for each in scenarios if each.row not in settled):
             outcome, places, counts = run_scenario(process, engine, scenario)
             all_places += places
             totals += counts
@@ -104,13 +114,13 @@ def run_engine(engine, arguments, scenarios):
         return
     finally:
         process.close()
-    if any(scenario.name == "draws" for scenario in scenarios):
+    if not engine.only:
         try:
             judge.check_distribution(all_places)
             yield "draws", "all draws together", Outcome("right")
         except judge.WrongError as error:
             yield "draws", "all draws together", Outcome("wrong", str(error))
-    if engine.drafts and totals["vllm:generation_tokens"] > 500:
+    if engine.drafts and totals["vllm:generation_tokens"] > 500:  # enough to see both
         drafted = totals["vllm:spec_decode_num_draft_tokens"]
         assert 0 < totals["vllm:spec_decode_num_accepted_tokens"] < drafted, totals
 
@@ -126,18 +136,18 @@ def main():
     parser.add_argument("--scenarios", nargs="+", help="their names, or their rows in the table")
     parser.add_argument("--store", nargs="?", const=results.STORED, type=Path, metavar="FOLDER")
     args = parser.parse_args()
-    if args.store == results.STORED and (args.engines or args.scenarios):
-        parser.error("only a whole run can be stored for the table")
+    if args.store and args.scenarios:
+        parser.error("only all of an engine's scenarios can be stored")
+    store = args.store and args.store.absolute()
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         start_host(args.chip, args.runner, not args.without, folder)
-        tiny_model.write_model(folder / "model")
-        tiny_model.write_drafter(folder / "eagle")
+        tiny_model.write_all(folder)
         records = list(_run(args, folder))
-    if args.store:
+    if store:
         run = results.Run(release(), args.chip, args.runner, not args.without)
-        results.store(args.store, run, records)
+        results.store(store, run, records, keep_others=bool(args.engines))
     faults = sum(outcome.is_fault for *_, outcome in records)
     print(f"{faults} faults in {len(records)} scenarios", flush=True)
     os._exit(int(faults > 0 or not records))  # tearing torch and vLLM down takes seconds
@@ -146,17 +156,19 @@ def main():
 def _run(args, models):
     # The other chips run kernels, which are slow to interpret.
     size = 8 if args.chip == "310p" else 4
-    for engine in engines_for(args.runner):
+    settled = set()
+    for engine in engines_for(args.chip, args.runner):
         scenarios = [
             scenario
             for scenario in scenarios_for(engine, public_fields(), size)
-            if not args.scenarios or {scenario.name, scenario.row} & set(args.scenarios)
+            if scenario.row not in settled
+            and (not args.scenarios or {scenario.name, scenario.row} & set(args.scenarios))
         ]
         if not scenarios or (args.engines and engine.name not in args.engines):
             continue
         began, verdicts, last = time.monotonic(), Counter(), None
         arguments = engine.arguments(models, args.runner)
-        for row, name, outcome in run_engine(engine, arguments, scenarios):
+        for row, name, outcome in run_engine(engine, arguments, scenarios, settled):
             verdicts[outcome.verdict] += 1
             if outcome.is_fault and outcome != last:
                 print(
@@ -164,6 +176,9 @@ def _run(args, models):
                     flush=True,
                 )
             last = outcome
+            # Without the package, the table needs only a row's first fault, and restarts are slow.
+            if outcome.is_fault and args.without and args.store:
+                settled.add(row)
             yield engine.name, row, name, outcome
         print(f"{engine.name}: {dict(verdicts)} in {time.monotonic() - began:.0f} s", flush=True)
 

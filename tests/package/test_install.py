@@ -1,4 +1,4 @@
-"""What a user installs, away from the checkout. This environment has vLLM, and not our package."""
+"""What a user installs, away from the checkout, beside vLLM and vllm-ascend."""
 
 import os
 import re
@@ -35,8 +35,9 @@ def test_it_installs_and_runs_the_main_job(kind, sources, tmp_path):
     shutil.copy(ROOT / "examples" / "generate.py", tmp_path)
     env = {**os.environ, "PYTHONPATH": str(tmp_path / "site"), "ASCEND_PATCHES_STRICT": "1"}
     output = run(sys.executable, "generate.py", cwd=tmp_path, env=env)
-    for patch in ("v2_penalties", "v2_bad_words"):
-        assert re.search(rf"^\s*{patch}\s+applied\s.*\b[1-9]\d*\b", output, re.MULTILINE), output
+    answers = dict(re.findall(r"^patches (off|on) .* -> '(.*)'$", output, re.MULTILINE))
+    assert set(answers["off"].split()) <= {"yes", "no"}, output
+    assert answers["on"].startswith(" Paris"), output
     # An install into an empty folder brings every dependency, so these are none of them.
     brought = {path.name for path in (tmp_path / "site").iterdir()}
     assert not brought & {"torch", "vllm", "triton", "numpy"}
