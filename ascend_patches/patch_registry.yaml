@@ -775,6 +775,7 @@ patches:
         replace: ascend_patches.features.bad_words.v2_310p:apply_bad_words
 
   - id: request_checks
+    since: "0.2"
     effect: crash
     summary: a bad request is refused alone, with the cause
     errors:
@@ -783,7 +784,7 @@ patches:
       - "Too many stop tokens: *. The max size is"
       - "Too many bad words: *. The max number is"
       - "Unsupported sampling parameters on model runner v2 for 310P"
-      - "selected index k out of range"
+      - "selected index k out of range && torch.topk(log"
     symptom: >-
       One odd request kills the server for everyone: a token id outside the vocabulary, a seed too
       large, or more ids than the V2 runner's tables hold. Other options are ignored with no error.
@@ -796,8 +797,8 @@ patches:
     notes: >-
       A stop id outside the vocabulary is refused only with min_tokens, since it is harmless
       without. The start is refused for vllm-ascend 0.18's V2 runner, which cannot start, and for
-      custom logits processors on a V2 runner that would ignore them. Block and entropy verification
-      of draft tokens get a warning: they trade exact sampling for speed.
+      custom logits processors or a watermark that the V2 runner would ignore. Block and entropy
+      verification of draft tokens get a warning: they trade exact sampling for speed.
     needs: [vllm_ascend]
     watches:
       - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
@@ -808,13 +809,14 @@ patches:
         frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
         prompt_logprobs, logprob_token_ids, logit_bias, allowed_token_ids, stop, stop_token_ids,
         all_stop_token_ids, bad_words, bad_words_token_ids, structured_outputs,
-        thinking_token_budget, trace_decode_token_ids, update_from_tokenizer}
+        thinking_token_budget, trace_decode_token_ids,
+        prompt_logprob_token_ids, update_from_tokenizer}
       - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, model_config, tokenizer,
         generation_config_fields}
       - vllm.v1.engine:EngineCoreRequest.{mm_features, prompt_embeds, prompt_token_ids,
         sampling_params}
       - vllm.config.vllm:VllmConfig.{additional_config, model_config, scheduler_config,
-        speculative_config, use_v2_model_runner}
+        speculative_config, use_v2_model_runner, watermark_config}
       - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
         max_model_len}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
@@ -835,6 +837,7 @@ patches:
         role: bookkeeping
 
   - id: v1_allowed_tokens
+    since: "0.2"
     effect: output
     summary: allowed_token_ids bind only their own request
     symptom: >-
@@ -868,6 +871,7 @@ patches:
         wrap: ascend_patches.features.allowed_tokens.v1:apply_to_drafts
 
   - id: min_tokens
+    since: "0.2"
     effect: output
     summary: min_tokens holds exactly, with grammars and draft tokens
     errors: ["IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"]
@@ -988,10 +992,11 @@ patches:
         wrap: ascend_patches.features.min_tokens.v2_310p:apply_postprocess
 
   - id: v1_logprobs
+    since: "0.2"
     effect: output
     summary: logprobs follow their mode, ids and draft tokens
     errors:
-      - "TypeError: slice indices must be integers* && in slice_request"
+      - "only integer scalar arrays can be converted && in slice_request"
       - "shape mismatch: value tensor of shape * && in _get_logprobs_tensors"
     symptom: >-
       On the V1 runner, `--logprobs-mode` is ignored, and one request's `logprob_token_ids` replace
@@ -1058,6 +1063,7 @@ patches:
         role: bookkeeping
 
   - id: v2_logprobs
+    since: "0.2"
     effect: output
     summary: right ranks, and chosen logprobs with draft tokens
     symptom: >-
@@ -1092,6 +1098,7 @@ patches:
         replace: ascend_patches.features.logprobs.v2:gather_logprobs_310p
 
   - id: v1_thinking_budget
+    since: "0.2"
     effect: output
     summary: thinking ends when its token budget is spent
     symptom: >-
@@ -1140,11 +1147,12 @@ patches:
         wrap: ascend_patches.features.thinking.v1:process_drafts
 
   - id: real_tokens
-    effect: crash
+    since: "0.2"
+    effect: output
     summary: a row of NaN still gives a real token
     symptom: >-
       When a row of logits is NaN, or all of its tokens are banned, the sampled id is -1 or lies
-      past the vocabulary. The request then stalls, or the next step kills the server.
+      past the vocabulary. The request then stalls, or gets that id, with no error.
     why: >-
       No token wins the draw, so the kernel that replaces a rejected draft token, and the 310P's
       search, return where they started or ended. The patch moves such an id into the vocabulary.
@@ -1170,6 +1178,7 @@ patches:
         wrap: ascend_patches.features.real_tokens.v1:sample_from_cdf
 
   - id: v1_draft_bounds
+    since: "0.2"
     effect: crash
     summary: steps with draft tokens stay inside their tensors
     errors: ["The size of tensor a (*) must match the size of tensor b (*) && probs.div_(self.q)"]
@@ -1203,9 +1212,12 @@ patches:
         wrap: ascend_patches.features.draft_bounds.v1:trim_noise
 
   - id: v1_reduce_sample
+    since: "0.2"
     effect: output
     summary: every option works with enable_reduce_sample
-    errors: ["zero-size array to reduction operation maximum && max_topk"]
+    errors:
+      - "zero-size array to reduction operation maximum && max_topk"
+      - "index * is out of bounds for dimension 1 && in gather_logprobs"
     symptom: >-
       With `enable_reduce_sample`, logprobs cover one rank's tokens; bias, masks and grammars hit the
       wrong tokens or kill the server, as does a large top-k; and the last rank's ids are shifted if
@@ -1257,6 +1269,7 @@ patches:
         role: traced
 
   - id: v2_fp32_logits
+    since: "0.2"
     effect: output
     summary: small biases count; low temperatures do not overflow
     symptom: >-
@@ -1281,6 +1294,39 @@ patches:
       - target: vllm.v1.worker.gpu.sample.sampler:Sampler.apply_sampling_params
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, ...]
         wrap: ascend_patches.features.fp32_logits.v2:apply_sampling_params
+
+  - id: v1_seeded_prefill
+    since: "0.2"
+    effect: output
+    summary: a seed's tokens do not depend on the load
+    symptom: >-
+      On the V1 runner, a request with a seed gives other tokens when its prompt takes several
+      steps, or after it was preempted. So its tokens depend on the server's load.
+    why: >-
+      Each such step draws a token that is discarded. The runner takes the draw back by 4, as on a
+      GPU, but older torch_npu moves by 12, and the 310P draws on the host. The patch puts the
+      generators back where they were.
+    upstream: https://github.com/Ascend/op-plugin/blob/master/op_plugin/ops/opapi/UniformKernelNpuOpApi.cpp
+    remove_when: No release with the V1 runner is in use.
+    notes: >-
+      A prompt that takes one step keeps its tokens. On the 310P it needs v1_seeded_310p too. With
+      enable_async_exponential it does nothing.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip: [ascend_v1_is_gone]
+    watches: [vllm_ascend.worker.model_runner_v1:NPUModelRunner._bookkeeping_sync]
+    uses:
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{input_batch, sampler}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.generators
+      - vllm.v1.sample.sampler:Sampler.topk_topp_sampler
+      - vllm.v1.utils:CpuGpuBuffer.np
+      - vllm_ascend.sample.sampler:AscendTopKTopPSampler.q
+      - vllm_ascend.worker.model_runner_v1:NPUModelRunner.{discard_request_indices,
+        num_discarded_requests}
+    targets:
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
+        params: [self, logits, spec_decode_metadata]
+        wrap: ascend_patches.features.seeded_prefill.v1:sample
 
 # The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
 services:

@@ -9,7 +9,8 @@ from unittest import mock
 import torch
 from packaging.version import Version
 
-from ascend_patches.core import process
+from ascend_patches.core import gates, process
+from ascend_patches.core.registry import loader
 from ascend_patches.harness import worker
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v1 import V1Driver
@@ -25,7 +26,7 @@ def drivers_in_use(v2_from: str) -> dict[str, Make]:
     assert facts.vllm_ascend is not None
     release = facts.vllm_ascend
     first_v2 = Version("0.35" if worker.is_310p() else v2_from)
-    has_v2 = release >= first_v2 and not 20 <= release.minor < 25
+    has_v2 = release >= first_v2 and not gates.holds(loader.condition("v1_is_forced"), facts)
     drivers: dict[str, Make] = {"V1": V1Driver} if release.minor < 34 else {}
     return drivers | ({"V2": v2_driver} if has_v2 else {})
 

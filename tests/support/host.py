@@ -81,6 +81,9 @@ def _serve(profile, started, connection):
     from ascend_patches_testbed import npu
 
     npu.install(profile)
+    from ascend_patches_testbed.npu import generators
+
+    generators.install()
     if started:
         _start_unpatched()
     while True:

@@ -13,7 +13,7 @@ _ROWS = {"a row of NaN": torch.nan, "a row of infinity": torch.inf, "every token
 
 def _sample(make: Make, logit: float, drafts: list[int], device: torch.device) -> None:
     """The second request's logits are sound, and leave it one choice."""
-    requests = [Request(drafts=drafts, temperature=1.0), Request(temperature=1.0)]
+    requests = [Request(drafts=drafts, temperature=1.0, seed=0), Request(temperature=1.0)]
     if logit == 0:
         requests[0].allowed_token_ids, requests[0].bad_words = [1], [[1]]
     driver = make(requests, _VOCAB, device)

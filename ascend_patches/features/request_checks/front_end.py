@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ascend_patches.core import process, runtime
+from ascend_patches.core import gates, process, runtime
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.registry import loader
 from ascend_patches.features.request_checks import support, values
 from ascend_patches.features.request_checks.support import Engine
 
@@ -48,6 +50,10 @@ def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwarg
             "This V2 runner would ignore the custom logits processors. Remove --logits-processors, "
             "or serve with the V1 runner."
         )
+    if engine.v2 and engine.on_310p and getattr(vllm_config, "watermark_config", None):
+        raise ValueError(
+            "The 310P's V2 runner would write no watermark. Remove --watermark-config."
+        )
     additional: dict[str, dict[str, bool]] = vllm_config.additional_config
     verification = additional.get("rejection_sampler_config") or {}
     for name in filter(verification.get, _LOSSY):
@@ -59,12 +65,23 @@ def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwarg
     original(self, vllm_config, *args, **kwargs)
 
 
-def _release() -> int:
-    """vllm-ascend 0.N runs on vLLM 0.N."""
+def _facts() -> Facts:
     facts = process.manager().facts
     assert facts is not None
-    assert facts.vllm is not None
-    return facts.vllm.minor
+    return facts
+
+
+def _release() -> int:
+    """vllm-ascend 0.N runs on vLLM 0.N."""
+    version = _facts().vllm
+    assert version is not None
+    return version.minor
+
+
+@functools.cache
+def _has_only_v1(facts: Facts) -> bool:
+    names = ("v1_is_forced", "310p_has_only_v1")
+    return any(gates.holds(loader.condition(name), facts) for name in names)
 
 
 def _engine(config: Any) -> Engine:
@@ -74,7 +91,7 @@ def _engine(config: Any) -> Engine:
     asked = getattr(config, "use_v2_model_runner", getattr(envs, "VLLM_USE_V2_MODEL_RUNNER", True))
     return Engine(
         release,
-        v2=bool(asked) and not 20 <= release < 25 and not (on_310p and release < 27),
+        v2=bool(asked) and not _has_only_v1(_facts()),
         on_310p=on_310p,
         drafts=config.speculative_config is not None,
         asynchronous=bool(config.scheduler_config.async_scheduling),

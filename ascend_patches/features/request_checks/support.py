@@ -8,14 +8,21 @@ from ascend_patches.features.request_checks.values import Objections
 
 _USE_V1 = "Leave it out, or serve without VLLM_USE_V2_MODEL_RUNNER"
 _NO_DRAFTS = "Leave it out, or serve without speculative decoding"
-# What each option is when a request does not use it.
-_UNUSED = {"top_p": (1,), "top_k": (0, -1), "repetition_penalty": (1,)} | dict.fromkeys(
-    ("logprobs", "prompt_logprobs", "thinking_token_budget"), (None,)
+# For these, 0 is a setting like any other.
+_UNUSED_IF_NONE = (
+    "logprobs",
+    "prompt_logprobs",
+    "prompt_logprob_token_ids",
+    "thinking_token_budget",
 )
-_310P_ALWAYS = ("logprob_token_ids", "thinking_token_budget", "trace_decode_token_ids")
+_NEUTRAL = {"top_p": 1, "top_k": -1, "repetition_penalty": 1}
+_310P_ALWAYS = (
+    *("logprob_token_ids", "prompt_logprobs", "prompt_logprob_token_ids"),
+    *("thinking_token_budget", "trace_decode_token_ids"),
+)
 _310P_BEFORE_35 = (
     *("min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "min_tokens"),
-    *("logprobs", "prompt_logprobs", "bad_words", "logit_bias", "allowed_token_ids"),
+    *("logprobs", "bad_words", "logit_bias", "allowed_token_ids"),
 )
 
 
@@ -34,7 +41,9 @@ class Engine:
 def to_options(params: Any, engine: Engine) -> Objections:
     for name, where, cure in _unserved(engine):
         value = getattr(params, name, None)
-        if value not in _UNUSED[name] if name in _UNUSED else value:
+        if value is not None and (
+            name in _UNUSED_IF_NONE or (value and value != _NEUTRAL.get(name))
+        ):
             yield name, f"does not work {where} in vllm-ascend 0.{engine.release}. {cure}"
 
 

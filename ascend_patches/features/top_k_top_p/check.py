@@ -12,13 +12,13 @@ from ascend_patches.harness.checks import Case, Check, Workload
 Filter = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
 
 
-def _of_vllm(*args: Any) -> Tensor:
+def of_vllm(*args: Any) -> Tensor:
     from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 
     return apply_top_k_top_p(*args)
 
 
-def _of_vllm_ascend(*args: Any) -> Tensor:
+def of_vllm_ascend(*args: Any) -> Tensor:
     from vllm_ascend.sample import sampler
 
     return getattr(sampler, "_apply_top_k_top_p_pytorch", sampler.apply_top_k_top_p)(*args)
@@ -33,7 +33,7 @@ def _inputs(rows: int, vocab: int) -> tuple[Tensor, Tensor, Tensor]:
     return (-8.8 * ranks.log1p()).round() / 8, k, 0.05 + 0.9 * torch.rand(rows, generator=generator)
 
 
-def _compare(apply: Filter, rows: int, vocab: int, options: str, device: torch.device) -> None:
+def compare(apply: Filter, rows: int, vocab: int, options: str, device: torch.device) -> None:
     logits, all_k, all_p = _inputs(rows, vocab)
     k, p = all_k if "top-k" in options else None, all_p if "top-p" in options else None
     on_device = (None if value is None else value.to(device) for value in (k, p))
@@ -50,7 +50,7 @@ def _cases(apply: Filter, device: torch.device) -> Iterator[Case]:
     for rows, vocab in ((1, 1001), (8, 1001), (scenarios.production_requests(device), 151_936)):
         for options in ("top-k", "top-p", "top-k and top-p"):
             name = f"{options}, {rows} x {vocab:,}"
-            yield Case(name, partial(_compare, apply, rows, vocab, options, device))
+            yield Case(name, partial(compare, apply, rows, vocab, options, device))
 
 
 def _workload(apply: Filter, rows: int, device: torch.device) -> Workload:
@@ -60,8 +60,8 @@ def _workload(apply: Filter, rows: int, device: torch.device) -> Workload:
 
 CHECKS = {
     "v1_top_k_top_p": Check(
-        partial(_cases, _of_vllm_ascend), partial(_workload, _of_vllm_ascend, 32)
+        partial(_cases, of_vllm_ascend), partial(_workload, of_vllm_ascend, 32)
     ),
     # Seven rows are the most that the original can filter on Ascend.
-    "v2_top_k_top_p": Check(partial(_cases, _of_vllm), partial(_workload, _of_vllm, 7)),
+    "v2_top_k_top_p": Check(partial(_cases, of_vllm), partial(_workload, of_vllm, 7)),
 }

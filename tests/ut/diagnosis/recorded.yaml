@@ -127,3 +127,50 @@
   log: |
     ERROR 02-23 00:50:05 engine.py:387] Traceback (most recent call last):
     RuntimeError: Failed to infer device type
+
+- origin: vllm-ascend 0.26 on the mocked 910B, 1,025 allowed ids on the V2 runner
+  machine: --vllm-ascend 0.26.0 --device 910b
+  cured_by: [request_checks]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/sampler.py", line 59, in add_request
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/logit_bias.py", line 63, in add_request
+    ValueError: Too many allowed token IDs: 1025. The max size is 1024.
+
+- origin: vllm-ascend 0.23 on the mocked 910B, a stop id outside the vocabulary
+  machine: --vllm-ascend 0.23.0 --device 910b
+  cured_by: [min_tokens]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/sample/sampler.py", line 405, in apply_logits_processors
+      File "/vllm-workspace/vllm/v1/sample/logits_processor/builtin.py", line 237, in apply
+    IndexError: index 3 is out of bounds for dimension 1 with size 3
+
+- origin: vllm-ascend 0.23 on the mocked 910B, draft tokens with enable_async_exponential
+  machine: --vllm-ascend 0.23.0 --device 910b
+  cured_by: [v1_draft_bounds]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/sample/sampler.py", line 286, in sample
+      File "/vllm-workspace/vllm_ascend/sample/sampler.py", line 190, in forward_native
+        return probs.div_(self.q)...
+    RuntimeError: The size of tensor a (3) must match the size of tensor b (6) at non-singleton dimension 0
+
+- origin: vllm-ascend 0.23 on the mocked 910B, a large top-k with enable_reduce_sample
+  machine: --vllm-ascend 0.23.0 --device 910b
+  cured_by: [v1_reduce_sample]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/worker/model_runner_v1.py", line 2458, in sample_tokens
+      File "/vllm-workspace/vllm_ascend/worker/model_runner_v1.py", line 2624, in _sample
+        max_topk = ...
+    ValueError: zero-size array to reduction operation maximum which has no identity
+
+- origin: the testbed, vllm-ascend 0.18 on the 910B, n-gram draft tokens and logprobs
+  machine: --vllm-ascend 0.18.0 --device 910b
+  cured_by: [v1_logprobs]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/core/sched/scheduler.py", line 1404, in update_from_output
+      File "/vllm-workspace/vllm/v1/outputs.py", line 45, in slice_request
+    TypeError: only integer scalar arrays can be converted to a scalar index

@@ -67,12 +67,17 @@ FAULTS = {
     },
     ("310p", "v1_reduce_sample"): {"top-k, in the last shard": ">=0.20,<0.30"},
     ("910b", "v2_fp32_logits"): {"a small bias": "==0.26.*", "a low temperature": "==0.26.*"},
+    ("910b", "v1_seeded_prefill"): {"a prompt in three steps": "<0.31"},
+    ("310p", "v1_seeded_prefill"): {"a preempted request": "<0.31"},
     ("910b", "v1_async_history"): {"a custom logits processor sees it": "<0.31"},
 }
 
 
 def failures(patch_id, only=None):
     """The cases that fail, with their errors, and how often the patch was reached."""
+    from ascend_patches_testbed.npu import generators
+
+    generators._OFFSET_OF_A_DRAW = 12  # as in torch_npu before it took the GPU's 4
     patch = next(patch for patch in manager().patches if patch.id == patch_id)
     failed = {}
     for case in check_of(patch).cases(CPU):

@@ -55,6 +55,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (Engine(27, v2=True, on_310p=True), "top_k", 5, -1, {"temperature": 0}),
         (Engine(30, v2=True, on_310p=True), "logprobs", 0, None, {}),
         (Engine(35, v2=True, on_310p=True), "logprob_token_ids", [1], None, {"min_tokens": 3}),
+        (Engine(35, v2=True, on_310p=True), "prompt_logprobs", 0, None, {"logprobs": 0}),
         (Engine(35, True, True, logprobs_mode="raw_logits"), "logprobs", 1, None, {}),
     ],
 )

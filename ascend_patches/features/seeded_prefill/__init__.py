@@ -1,0 +1,1 @@
+"""A seed gives the same tokens however the prompt was cut into steps."""

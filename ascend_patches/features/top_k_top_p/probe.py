@@ -1,0 +1,14 @@
+from functools import partial
+
+from ascend_patches.device.self_check.probe import Model, Probe
+from ascend_patches.features.top_k_top_p import check
+
+
+def _compare(apply: check.Filter, model: Model) -> None:
+    check.compare(apply, 2, model.vocab, "top-k and top-p", model.device)
+
+
+PROBES = {
+    "v1_top_k_top_p": Probe({"v1"}, partial(_compare, check.of_vllm_ascend)),
+    "v2_top_k_top_p": Probe({"v2"}, partial(_compare, check.of_vllm)),
+}
