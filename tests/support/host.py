@@ -108,6 +108,8 @@ def _start_unpatched():
     reach.record()
     worker.start()
     assert worker.is_ascend(), "vllm-ascend is not on the path"
+    # Without this, as in a 310P's worker, a launch would fail before the chip could refuse it.
+    importlib.import_module("vllm_ascend.ops.triton.triton_utils").init_device_properties_triton()
     # Here once, and not in every fork.
     with contextlib.suppress(ModuleNotFoundError):
         importlib.import_module("vllm_ascend.worker.model_runner_v1")
