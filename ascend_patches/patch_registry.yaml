@@ -878,11 +878,12 @@ patches:
     symptom: >-
       `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
       too long, or bans every token once a grammar has finished. With a stop id outside the
-      vocabulary, it kills the server or changes another request's logits.
+      vocabulary, it kills the server or changes another request's logits. Before vLLM 0.29, it also
+      lets a request run past the model's length.
     why: >-
       The samplers ban stop tokens by a length that leaves draft tokens out, and whatever else is
-      banned. The patch counts each row's own length, lets a finished grammar stop, and drops ids
-      outside the vocabulary.
+      banned. The patch counts each row's own length, lets a finished grammar or a full context
+      stop, and drops ids outside the vocabulary.
     upstream: https://github.com/vllm-project/vllm/pull/53665
     remove_when: No release with the V1 runner is in use, and the 310P's V2 sampler has min_tokens.
     restart: It changes how the V1 runner's logits processor is built.
@@ -953,6 +954,12 @@ patches:
         vllm: "<0.17"
         params: [self, logits, sampling_metadata, metadata]
         wrap: ascend_patches.features.min_tokens.v1:process_drafts
+      - target: vllm.v1.core.sched.utils:check_stop
+        vllm: "<0.29"
+        params: [request, max_model_len]
+        value: ascend_patches.features.min_tokens.scheduler:stop_when_it_must
+        optional: true
+        uses: ["vllm.v1.request:Request.{num_tokens, output_token_ids, sampling_params}"]
       - target: vllm.v1.worker.gpu.sample.sampler:Sampler.add_request
         vllm: ">=0.15"
         when: [v2_states_take_tensors]
@@ -1011,7 +1018,7 @@ patches:
     restart: The samplers keep the mode that it gave them.
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
-    skip: [ascend_v1_is_gone]
+    skip: [v1_is_gone, ascend_v1_is_gone]
     watches: [vllm.v1.sample.sampler:Sampler.forward]
     uses:
       - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{model_config, num_prompt_logprobs,
@@ -1114,6 +1121,7 @@ patches:
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip:
+      - v1_is_gone
       - ascend_v1_is_gone
       - vllm: "<0.21"
         reason: "no such target: this release's batch holds no thinking budgets"
@@ -1196,6 +1204,7 @@ patches:
       table's memory, and that the margin holds it.
     needs: [vllm_ascend, triton]
     skip:
+      - v1_is_gone
       - vllm_ascend: ">=0.27"
         reason: this vllm-ascend masks the read itself, and draws no early noise
     uses:
@@ -1327,6 +1336,28 @@ patches:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         params: [self, logits, spec_decode_metadata]
         wrap: ascend_patches.features.seeded_prefill.v1:sample
+
+  - id: v1_grammar_rows
+    since: "0.2"
+    effect: crash
+    summary: structured output works beside other requests
+    errors: ["apply_token_bitmask_inplace_cpu(): incompatible function arguments"]
+    symptom: >-
+      With the xgrammar that vLLM pins, a request with structured output kills the server as soon as
+      a request without it shares the batch.
+    why: >-
+      vllm-ascend applies the grammar's mask on the host, and vLLM names the rows in a tensor. Before
+      0.1.30, xgrammar's host code takes only a list. The patch gives it one.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/6820
+    remove_when: vLLM 0.18 is the oldest in use.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.18"
+        reason: this release requires an xgrammar that takes a tensor
+    watches: [vllm.v1.structured_output.utils:apply_grammar_bitmask]
+    targets:
+      - target: vllm.v1.structured_output.utils:xgr
+        value: ascend_patches.features.grammar.v1:Xgrammar
 
 # The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
 services:

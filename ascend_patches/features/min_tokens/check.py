@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ascend_patches.harness.checks import Case, Check, assert_equal
+from ascend_patches.harness.driver import call_with
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.runners import Make, drivers_in_use
 
@@ -22,6 +23,26 @@ def _compare(
     driver = make([request, Request()], 3, device)
     logits = torch.tensor([*[row] * request.rows, [5.0, 1.0, 0.0]], device=device)
     assert_equal(driver.sample(logits), [expected, [0]])
+
+
+def _end_early(last_token: int, max_model_len: int) -> None:
+    from vllm import SamplingParams
+    from vllm.v1.core.sched.utils import check_stop
+    from vllm.v1.request import Request as Scheduled
+
+    request = call_with(
+        Scheduled,
+        request_id="0",
+        prompt_token_ids=[1, 1],
+        sampling_params=SamplingParams(min_tokens=5, stop_token_ids=[2]),
+        pooling_params=None,
+        eos_token_id=None,
+    )
+    verdicts = []
+    for token in (0, last_token):
+        request.append_output_token_ids(token)
+        verdicts.append(check_stop(request, max_model_len))
+    assert_equal(verdicts, [False, True])
 
 
 def _cases(device: torch.device) -> Iterator[Case]:
@@ -46,6 +67,8 @@ def _cases(device: torch.device) -> Iterator[Case]:
     for runner, make in drivers_in_use(v2_from="0.15").items():
         for name, row, expected, options in table:
             yield Case(f"{runner}: {name}", partial(_compare, make, device, row, expected, options))
+    yield Case("a finished grammar ends the request", partial(_end_early, 2, 64))
+    yield Case("so does the model's length", partial(_end_early, 0, 4))
 
 
 CHECKS = {"min_tokens": Check(_cases)}

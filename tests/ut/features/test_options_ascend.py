@@ -30,6 +30,8 @@ FAULTS = {
         "V1: long enough after a draft token": "<0.31",
         "V1: a finished grammar": "<0.29",
         "V1: a stop id outside the vocabulary": "<0.31",
+        "a finished grammar ends the request": "<0.29",
+        "so does the model's length": "<0.29",
         "V2: just long enough": ">=0.15,<0.20",
         "V2: a finished grammar": ">=0.25,<0.29",
         "V2: a stop id outside the vocabulary": ">=0.25,<0.31",
@@ -69,6 +71,7 @@ FAULTS = {
     ("910b", "v2_fp32_logits"): {"a small bias": "==0.26.*", "a low temperature": "==0.26.*"},
     ("910b", "v1_seeded_prefill"): {"a prompt in three steps": "<0.31"},
     ("310p", "v1_seeded_prefill"): {"a preempted request": "<0.31"},
+    ("910b", "v1_grammar_rows"): {"a grammar beside a free request": "<0.14"},
     ("910b", "v1_async_history"): {"a custom logits processor sees it": "<0.31"},
 }
 
