@@ -174,3 +174,9 @@
       File "/vllm-workspace/vllm/v1/core/sched/scheduler.py", line 1404, in update_from_output
       File "/vllm-workspace/vllm/v1/outputs.py", line 45, in slice_request
     TypeError: only integer scalar arrays can be converted to a scalar index
+
+- origin: vllm-ascend 0.13 on the mocked 910B, a grammar beside a free request
+  machine: --vllm-ascend 0.13.0 --device 910b
+  cured_by: [v1_grammar_rows]
+  log: |
+    TypeError: apply_token_bitmask_inplace_cpu(): incompatible function arguments. The following argument types are supported:
