@@ -2,19 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
 
-from ascend_patches.device.tensors import check_logits, has_index_put, put_columns, upload
+from ascend_patches.device.tensors import check_logits, fill_cells
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
 
 Words = list[list[int]]
-_Array = np.ndarray[Any, Any]
-# `put_columns` takes about this many launches over a large vocabulary.
-_FEW_BANS = 64
 
 
 class WordIndex:
@@ -62,7 +58,8 @@ def apply(
     columns = np.array(tokens, np.int64) - first_token
     ours = (columns >= 0) & (columns < logits.shape[1])
     if ours.any():
-        _ban(logits, np.repeat(np.arange(len(rows)), per_row)[ours], columns[ours])
+        its_rows = np.repeat(np.arange(len(rows)), per_row)
+        fill_cells(logits, its_rows[ours], columns[ours], -torch.inf)
 
 
 def _indexes(words: Mapping[int, Words | WordIndex], rows: HostRows) -> dict[int, WordIndex]:
@@ -77,20 +74,3 @@ def _indexes(words: Mapping[int, Words | WordIndex], rows: HostRows) -> dict[int
         else:
             indexes[request] = made[id(its)] = made.get(id(its)) or WordIndex(its)
     return indexes
-
-
-def _ban(logits: torch.Tensor, rows: _Array, columns: _Array) -> None:
-    if has_index_put():
-        # One index into a flat view: a padded row would otherwise be copied out and back.
-        cells = rows * logits.stride(0) + columns * logits.stride(1)
-        flat = logits.as_strided((int(cells.max()) + 1,), (1,))
-        flat.index_put_((upload(cells, logits.device),), logits.new_full(cells.shape, -torch.inf))
-    elif len(rows) <= _FEW_BANS:
-        for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
-            logits[row, column].fill_(-torch.inf)
-    else:
-        nth = np.arange(len(rows)) - rows.searchsorted(rows)
-        padded = np.full((rows[-1] + 1 - rows[0], nth.max() + 1), -1, np.int32)
-        padded[rows - rows[0], nth] = columns
-        lowest = logits.new_full(padded.shape, -torch.inf)
-        put_columns(logits[rows[0] : rows[-1] + 1], upload(padded, logits.device), lowest)

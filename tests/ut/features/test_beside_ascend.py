@@ -217,8 +217,9 @@ def sample_on_the_last_of_four_ranks():
 @pytest.mark.vllm_ascend(">=0.23,<0.30")
 def test_the_last_ranks_trimmed_slice_is_penalised_at_the_right_tokens():
     right = {37_730: -1, 50_256: -torch.inf}
-    assert on_patched_host("910b", sample_on_the_last_of_four_ranks) == right
-    without = ["v1_bad_words", "v1_penalties", "v1_rejection_penalties"]
+    pads = ["v1_reduce_sample"]  # with it, no slice is trimmed
+    assert on_patched_host("910b", sample_on_the_last_of_four_ranks, without=pads) == right
+    without = [*pads, "v1_bad_words", "v1_penalties", "v1_rejection_penalties"]
     with contextlib.suppress(IndexError):  # an id past the slice
         assert on_patched_host("910b", sample_on_the_last_of_four_ranks, without=without) != right
 

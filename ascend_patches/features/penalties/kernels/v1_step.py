@@ -35,25 +35,26 @@ def penalise_lists(
     for item in range(tl.program_id(0), rows * parts, tl.num_programs(0)):
         row = tl.cast(item // parts, tl.int64)
         entry = plan + row * plan_width
-        request = clamp(tl.load(entry), 0, requests - 1)
-        first = clamp(tl.load(entry + 1), 0, size)
-        listed, length = table + first, clamp(tl.load(entry + 2), 0, size - first)
-        repetition = tl.load(repetitions + request).to(tl.float32)
-        frequency = tl.load(frequencies + request).to(tl.float32)
-        presence = tl.load(presences + request).to(tl.float32)
-        if is_neutral(repetition, frequency, presence) == 0:
-            for start in range(item % parts * GATHER, length, parts * GATHER):
-                places = start + tl.arange(0, GATHER)
-                inside = places < length
-                tokens = clamp(tl.load(listed + places, mask=inside, other=0), 0, vocab - 1)
-                stored = tl.load(listed + size + places, mask=inside, other=0).to(tl.float32)
-                counts, ids = tl.maximum(stored, 0.0), tokens.to(tl.float32)
-                for index in range(3, plan_width):
-                    counts += tl.where(ids == tl.load(entry + index).to(tl.float32), 1.0, 0.0)
-                cells = logits + row * stride + tokens
-                before, seen = tl.load(cells, mask=inside), stored + 1 + counts
-                after = penalise(before, counts, seen, repetition, frequency, presence)
-                tl.store(cells, after, mask=inside)
+        if tl.load(entry + 2) > 0:
+            request = clamp(tl.load(entry), 0, requests - 1)
+            first = clamp(tl.load(entry + 1), 0, size)
+            listed, length = table + first, clamp(tl.load(entry + 2), 0, size - first)
+            repetition = tl.load(repetitions + request).to(tl.float32)
+            frequency = tl.load(frequencies + request).to(tl.float32)
+            presence = tl.load(presences + request).to(tl.float32)
+            if is_neutral(repetition, frequency, presence) == 0:
+                for start in range(item % parts * GATHER, length, parts * GATHER):
+                    places = start + tl.arange(0, GATHER)
+                    inside = places < length
+                    tokens = clamp(tl.load(listed + places, mask=inside, other=0), 0, vocab - 1)
+                    stored = tl.load(listed + size + places, mask=inside, other=0).to(tl.float32)
+                    counts, ids = tl.maximum(stored, 0.0), tokens.to(tl.float32)
+                    for index in range(3, plan_width):
+                        counts += tl.where(ids == tl.load(entry + index).to(tl.float32), 1.0, 0.0)
+                    cells = logits + row * stride + tokens
+                    before, seen = tl.load(cells, mask=inside), stored + 1 + counts
+                    after = penalise(before, counts, seen, repetition, frequency, presence)
+                    tl.store(cells, after, mask=inside)
 
 
 def apply(

@@ -20,8 +20,8 @@ VOCAB = 151_936
 
 @pytest.mark.parametrize("make", [Slots, Lists])
 def test_8192_rows_of_a_full_vocabulary(make, backend):
-    # The interpreter takes a tenth of a second a request, so it gets a sample of them.
-    every = 31 if backend == "triton" and not ON_GPU else 1
+    # The interpreter takes a second a request, so it gets a sample of them.
+    every = 127 if backend == "triton" and not ON_GPU else 1
     requests = [
         Request([0], [VOCAB - 1], [n + 1] * 7, **(STRENGTHS if n % every == 0 else {}))
         for n in range(1024)
