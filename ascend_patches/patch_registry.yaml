@@ -36,6 +36,170 @@ conditions:
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
 
 patches:
+  # These come first so that they are innermost: a fix that wraps a sampler's entry still runs.
+  - id: v1_step
+    since: "0.2"
+    effect: speed
+    summary: sampling reads the logits once and never sorts them
+    symptom: >-
+      On the V1 runner, sampling takes a large share of a decode step, above all with top_k or
+      top_p. On the 310P it also waits for noise from the host.
+    why: >-
+      The sampler copies, scales and sorts every logit, and draws noise for each. The patch finds
+      a row's few candidates in one read, and draws from them with one random number.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/14138
+    remove_when: No release with the V1 runner is in use.
+    notes: >-
+      A request with a seed keeps its tokens. One without gets other tokens than before, from the
+      same distribution. docs/sampling-step.md lists the batches that go to the release's own step.
+    operation: step
+    needs: [ascend]
+    skip: [v1_is_gone, ascend_v1_is_gone]
+    watches:
+      - vllm.v1.sample.sampler:Sampler.sample
+      - vllm.v1.sample.sampler:Sampler.apply_logits_processors
+      - vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
+      - vllm.v1.sample.rejection_sampler:RejectionSampler.parse_output
+    uses:
+      - &step_warm_up
+        - vllm.config.vllm:{_current_vllm_config, VllmConfig.model_config}
+        - vllm.config.model:ModelConfig.dtype
+      - vllm.v1.outputs:{SamplerOutput, LogprobsTensors, LogprobsTensors.filter}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{num_reqs, vocab_size, sampling_metadata,
+        temperature, temperature_cpu, top_k_cpu, top_p_cpu}
+      - vllm.v1.sample.metadata:SamplingMetadata.{temperature, top_k, top_p, generators,
+        max_num_logprobs, logprob_token_ids, no_penalties, allowed_token_ids_mask,
+        bad_words_token_ids, logitsprocs, thinking_budget_state_holder}
+      - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.has_tracked_requests
+      - vllm.v1.sample.sampler:Sampler.{logprobs_mode, use_fp64_gumbel, topk_topp_sampler,
+        apply_temperature}
+      - vllm.v1.sample.rejection_sampler:RejectionSampler.{sampler, synthetic_mode, use_fly}
+      - vllm.v1.sample.logits_processor.state:LogitsProcessors.{all, argmax_invariant,
+        non_argmax_invariant}
+      - vllm.v1.sample.logits_processor.builtin:{MinPLogitsProcessor.min_p_count,
+        MinPLogitsProcessor.min_p_cpu, LogitBiasLogitsProcessor.biases,
+        MinTokensLogitsProcessor.min_toks, ThinkingTokenBudgetLogitsProcessor._state}
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.{num_draft_tokens, draft_token_ids}
+      - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.enable_reduce_sample,
+        AscendConfig.enable_async_exponential, AscendConfig.rejection_sampler_config,
+        RejectionSamplerConfig.enable_block_verify, RejectionSamplerConfig.enable_entropy_verify}
+    targets:
+      - target: vllm.v1.sample.sampler:Sampler.forward
+        params: [self, logits, sampling_metadata, predict_bonus_token, logprobs_mode_override]
+        wrap: ascend_patches.features.step.v1:forward
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        params: [self]
+        wrap: ascend_patches.features.step.v1:make_sampling_metadata
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.sample.rejection_sampler:RejectionSampler.forward
+        params: [self, metadata, draft_probs, logits, sampling_metadata]
+        wrap: ascend_patches.features.step.v1:forward_with_drafts
+        optional: true
+      - target: vllm_ascend.sample.rejection_sampler:AscendRejectionSampler.forward
+        vllm_ascend: ">=0.20"
+        params: [self, metadata, draft_probs, logits, sampling_metadata]
+        wrap: ascend_patches.features.step.v1:forward_with_drafts
+        optional: true
+
+  - id: v2_step
+    since: "0.2"
+    effect: speed
+    summary: sampling reads the logits once and never sorts them
+    symptom: >-
+      On the V2 runner, sampling takes a large share of a decode step, above all with top_k or
+      top_p.
+    why: >-
+      The sampler copies, scales and sorts every logit, and draws over all of them. The patch finds
+      a row's few candidates in one read, and draws from them with one random number.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/14138
+    remove_when: vllm-ascend's V2 sampler filters and draws without a pass over fp32 logits.
+    notes: >-
+      A request with a seed keeps its tokens. One without gets other tokens than before, from the
+      same distribution. docs/sampling-step.md lists the batches that go to the release's own step.
+    operation: step
+    needs: [ascend]
+    skip:
+      - v1_is_forced
+      - 310p_has_only_v1
+      - 310p_has_its_own_v2
+      - vllm: "<0.25"
+        reason: this release's V2 sampler is an early one, which the step does not cover
+    watches:
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.sample
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.apply_sampling_params
+    uses:
+      - *step_warm_up
+      - vllm.config.vllm:VllmConfig.parallel_config
+      - vllm.config.parallel:ParallelConfig.enable_batch_sharded_sampling
+      - vllm.v1.outputs:LogprobsTensors
+      - vllm.v1.worker.gpu.sample.output:SamplerOutput
+      - vllm.v1.worker.gpu.sample.sampler:Sampler
+      - vllm.v1.worker.gpu.metrics.logits:get_num_nans
+      - vllm.v1.worker.gpu.input_batch:get_num_sampled_and_rejected
+      - vllm.v1.worker.gpu.input_batch:InputBatch.{num_reqs, idx_mapping, idx_mapping_np,
+        expanded_idx_mapping, expanded_local_pos, cu_num_logits, cu_num_logits_np, logits_indices,
+        input_ids, positions, seq_lens, seq_lens_cpu_upper_bound}
+      - vllm.v1.worker.gpu.states:RequestState.{total_len, prefill_len}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.{gpu, np}
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.{req_states, sampling_states, logprobs_mode,
+        compute_nans, use_fp64_gumbel, return_sampling_mask, trace_replay_state, logits_processors,
+        logit_bias_state, penalties_state, bad_words_state, thinking_budget_state,
+        logprob_token_ids_state}
+      - vllm.v1.worker.gpu.sample.states:SamplingStates.{vocab_size, temperature, top_k, top_p,
+        min_p, seeds_set, max_num_logprobs, apply_temperature, apply_min_p, apply_top_k_top_p}
+      - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.use_logit_bias
+      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.use_penalty
+      - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.num_bad_words
+      - vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.{enabled, use_thinking_budget}
+      - vllm.v1.worker.gpu.sample.logprob:LogprobTokenIdsState.max_num_token_ids
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.{sampler,
+        num_speculative_steps, synthetic_conditional_rates, use_block_verification,
+        enable_adaptive_verification, fly_window_size}
+    targets:
+      - target: vllm.v1.worker.gpu.sample.sampler:Sampler.__call__
+        params: [self, logits, input_batch]
+        wrap: ascend_patches.features.step.v2:call
+      - target: vllm.v1.worker.gpu.sample.sampler:Sampler.__init__
+        params: [self, ...]
+        wrap: ascend_patches.features.step.v2:init
+        role: bookkeeping
+      - target: vllm.v1.worker.gpu.sample.sampler:Sampler.add_request
+        params: [self, req_idx, ...]
+        wrap: ascend_patches.features.step.v2:add_request
+        role: bookkeeping
+      - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.__call__
+        params: [self, logits, input_batch, draft_logits]
+        wrap: ascend_patches.features.step.v2:call_with_drafts
+        optional: true
+
+  - id: v1_grammar_mask
+    since: "0.2"
+    effect: speed
+    summary: structured output does not copy logits to the host
+    symptom: >-
+      On the V1 runner, one request with structured output makes every step of its batch slow.
+    why: >-
+      vllm-ascend copies all logits to the host, masks them there and copies them back. The patch
+      sends the mask's bits to the device instead, and does not wait for it.
+    upstream: https://github.com/vllm-project/vllm-ascend/issues/10858
+    remove_when: vllm-ascend's V1 runner masks on the device, or is no longer in use.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip: [v1_is_gone, ascend_v1_is_gone]
+    watches: [vllm.v1.structured_output.utils:apply_grammar_bitmask]
+    uses:
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{execute_model_state, input_batch}
+      - vllm_ascend.worker.model_runner_v1:ExecuteModelState.{scheduler_output, logits}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.req_ids
+      - vllm.v1.core.sched.output:{SchedulerOutput.scheduled_spec_decode_tokens,
+        GrammarOutput.structured_output_request_ids, GrammarOutput.grammar_bitmask}
+    targets:
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
+        params: [self, grammar_output]
+        wrap: ascend_patches.features.grammar_mask.v1:sample_tokens
+
   - id: v2_libdevice
     effect: crash
     summary: counting NaNs in logits works

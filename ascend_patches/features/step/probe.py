@@ -1,0 +1,69 @@
+from functools import partial
+from unittest import mock
+
+import torch
+
+from ascend_patches.core import runtime
+from ascend_patches.device.self_check.probe import REPEATS, Model, Probe
+from ascend_patches.features.step import batches, plan, reference
+from ascend_patches.features.step.columns import OPERATION
+from ascend_patches.features.step.ops import narrow, wide
+from ascend_patches.harness import trials
+from ascend_patches.harness.checks import Workload
+from ascend_patches.harness.v1 import V1Driver
+from ascend_patches.harness.v2 import V2Driver
+
+_TIMED_REQUESTS, _TRIES = 32, 15
+_NARROW = [batches.DEFAULT, {"temperature": 2.0, "top_k": 50, "min_p": 0.1}]
+_WIDE = [{"temperature": 1.0, "top_p": 0.8}, {"temperature": 1.5, "min_p": 0.01}]
+
+
+def compare_draws(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
+    """Torch must give the reference's tokens for known random numbers, and kernels torch's."""
+    # On a chip, many rows: a fault may be in the last bit of a few.
+    rows, repeats = (2, 1) if device.type == "cpu" else (48, REPEATS)
+    # Steps of an eighth make ties. The padding is a guard, which would win if it were read.
+    padded = torch.full((rows, vocab + -vocab % 64), 99.0, dtype=dtype)
+    padded[:, :vocab] = (batches.long_tailed(rows, vocab, torch.float32) * 8).round() / 8
+    logits, on_device = padded[:2, :vocab], padded.to(device)[:, :vocab]
+    uniforms = torch.rand(2 * rows * _TRIES, generator=torch.Generator().manual_seed(0))
+    noise = uniforms.to(device)
+    with_k, without = (
+        batches.options_of(batches.requests_of(o, rows), vocab) for o in (_NARROW, _WIDE)
+    )
+    with_k = with_k._replace(top_k=with_k.top_k.clip(max=vocab))
+    width = plan.width_for(int(with_k.top_k.max()), vocab)
+    groups = plan.group_of(with_k, width, device), plan.group_of(without, _TRIES, device)
+
+    def run() -> list[torch.Tensor]:
+        from_few = narrow.draw(on_device, groups[0], noise[:rows], torch.int32)
+        return [from_few, wide.draw(on_device, groups[1], noise)]
+
+    with mock.patch.dict(runtime.demoted, {OPERATION: ""}):
+        drawn = run()
+    few, whole = (tokens[:2, None].cpu().long() for tokens in drawn)
+    first = torch.arange(2).numpy()
+    if not reference.probabilities(logits, without.of_rows(first), 1e-3).gather(1, whole).all():
+        raise AssertionError("a token is one that its row's filters drop")
+    if not few.equal(reference.draw(logits, with_k.of_rows(first), uniforms[:2])):
+        raise AssertionError("a token is not the one that its random number picks")
+    trials.assert_repeats(run, drawn, device, repeats=repeats)
+
+
+def _compare(make: batches.MakeDriver, model: Model) -> None:
+    shape = (model.vocab, model.dtype, model.device)
+    for drafts in {0, 2 * ("drafts" in model.uses)}:
+        batches.compare(make, batches.NARROW, 3, drafts, *shape)
+    # Penalties make the logits fp32.
+    for dtype in {model.dtype, torch.float32}:
+        compare_draws(model.vocab, dtype, model.device)
+
+
+def _workload(make: batches.MakeDriver, model: Model) -> Workload:
+    return batches.workload(make, _TIMED_REQUESTS, model.vocab, model.dtype, model.device)
+
+
+PROBES = {
+    f"{runner}_step": Probe({runner}, partial(_compare, make), partial(_workload, make), True)
+    for runner, make in (("v1", V1Driver), ("v2", V2Driver))
+}

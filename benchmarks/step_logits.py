@@ -1,0 +1,57 @@
+"""A real model's logits for the whole step, since the shape of their tail decides the cost.
+
+python -m benchmarks.step_logits    # writes .peers/logits.npz
+"""
+
+import functools
+
+import numpy as np
+import torch
+
+from benchmarks.peers import FOLDER
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_FILE = FOLDER / "logits.npz"
+_QUESTIONS = (
+    "Write a short story about a lighthouse keeper.",
+    "Why is the sky blue?",
+    "Write a Python function that merges two sorted lists.",
+    "Give me ideas for a weekend trip.",
+)
+_STEPS = 32
+
+
+def record() -> None:
+    """Keep the logits of each step while the model answers."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    chats = [[{"role": "user", "content": question}] for question in _QUESTIONS]
+    prompts = tokenizer.apply_chat_template(
+        chats, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True
+    )
+    torch.manual_seed(0)
+    answers = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).generate(
+        **prompts, do_sample=True, temperature=0.7, max_new_tokens=_STEPS,
+        output_logits=True, return_dict_in_generate=True,
+    )  # fmt: skip
+    FOLDER.mkdir(exist_ok=True)
+    np.savez_compressed(_FILE, bf16=torch.cat(answers.logits).bfloat16().view(torch.int16).numpy())
+
+
+@functools.cache
+def _recorded(device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(np.load(_FILE)["bf16"]).view(torch.bfloat16).to(device)
+
+
+def real(rows: int, vocab: int, device: torch.device) -> torch.Tensor:
+    """The model has 49,152 tokens. More are drawn from each row's lower half, as rare tokens."""
+    logits = _recorded(device)[:, :vocab]
+    known = logits.shape[1]
+    rare = torch.randint(known // 2, (vocab - known,), generator=torch.Generator().manual_seed(0))
+    logits = torch.cat([logits, logits.sort(1).values[:, rare.to(device)]], 1)
+    return logits[torch.arange(rows, device=device) % len(logits)]
+
+
+if __name__ == "__main__":
+    record()

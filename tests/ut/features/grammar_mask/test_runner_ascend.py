@@ -1,0 +1,31 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from ascend_patches.features.grammar_mask.check import CHECKS, masked_by_the_runner
+from ascend_patches.harness.driver import CPU
+from tests.support.patched_host import on_patched_host
+
+pytestmark = pytest.mark.vllm_ascend("<0.31")
+
+
+def stays_in_place():
+    for case in CHECKS["v1_grammar_mask"].cases(CPU):
+        case.run()
+    with torch.inference_mode():
+        logits = torch.zeros(2, 32, dtype=torch.float16)
+    with mock.patch.object(torch.Tensor, "to", autospec=True, side_effect=torch.Tensor.to) as moves:
+        masked = masked_by_the_runner(logits, [0, 0], [1], np.array([[5]], np.int32))
+    assert masked.isfinite().sum(1).tolist() == [32, 2]
+    return not any(call.args[0] is logits for call in moves.call_args_list)
+
+
+@pytest.mark.parametrize("profile", ["910b", "310p"])
+def test_the_logits_are_masked_without_leaving_the_device(profile):
+    assert on_patched_host(profile, stays_in_place)
+
+
+def test_without_the_patch_the_same_masks_take_them_to_the_host():
+    assert not on_patched_host("910b", stays_in_place, without=["v1_grammar_mask"])
