@@ -1394,7 +1394,7 @@ patches:
     symptom: >-
       With `enable_reduce_sample`, logprobs cover one rank's tokens; bias, masks and grammars hit the
       wrong tokens or kill the server, as does a large top-k; and the last rank's ids are shifted if
-      the vocabulary was padded.
+      the vocabulary was padded. With EAGLE, the server does not start.
     why: >-
       Each rank keeps its own slice of the logits, but only greedy and top-k sampling know that. The
       patch gives the slices one width, and gathers the logits for any step that needs more.
@@ -1440,6 +1440,12 @@ patches:
         params: [self, hidden_states, lm_head, embedding_bias]
         wrap: ascend_patches.features.reduce_sample.v1:pad_shard
         role: traced
+      - target: vllm_ascend.spec_decode.llm_base_proposer:AscendSpecDecodeBaseProposer.load_model
+        params: [self, model]
+        wrap: ascend_patches.features.reduce_sample.v1:load_drafter
+        role: bookkeeping
+        uses:
+          - vllm.model_executor.models.llama_eagle:EagleLlamaForCausalLM.{logits_processor, model}
 
   - id: v2_fp32_logits
     since: "0.2"
@@ -1522,6 +1528,43 @@ patches:
     targets:
       - target: vllm.v1.structured_output.utils:xgr
         value: ascend_patches.features.grammar.v1:Xgrammar
+
+  - id: grammar_after_reasoning
+    since: "0.2"
+    effect: output
+    summary: structured output holds with reasoning and draft tokens
+    symptom: >-
+      With a reasoning parser and speculative decoding, an answer now and then breaks its JSON schema
+      or grammar, with no error.
+    why: >-
+      When a draft token ends the reasoning, vLLM leaves the step's later tokens free, may miss the
+      end altogether, and does not show those tokens to the grammar. The patch starts the grammar at
+      the very next token.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.30.0/vllm/v1/structured_output/__init__.py
+    remove_when: vLLM 0.27 is the oldest in use.
+    restart: It acts in the scheduler, not in the workers.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.27"
+        reason: this release starts the grammar in the middle of a step itself
+    uses:
+      - vllm.v1.structured_output:StructuredOutputManager.{_get_reasoner, _grammar_bitmask, reasoner,
+        should_fill_bitmask, vllm_config}
+      - vllm.v1.structured_output.request:StructuredOutputRequest.{grammar, reasoning_ended}
+      - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
+        is_terminated, rollback, validate_tokens}
+      - vllm.v1.request:Request.{all_token_ids, num_prompt_tokens, request_id,
+        structured_output_request, use_structured_output}
+      - vllm.reasoning.abs_reasoning_parsers:ReasoningParser.is_reasoning_end_streaming
+      - vllm.config.vllm:VllmConfig.speculative_config
+    targets:
+      - target: vllm.v1.structured_output:StructuredOutputManager.grammar_bitmask
+        vllm: "<0.25"
+        params: [self, requests, structured_output_request_ids, scheduled_spec_decode_tokens]
+        wrap: ascend_patches.features.grammar.reasoning:grammar_bitmask
+      - target: vllm.v1.structured_output:StructuredOutputManager.should_advance
+        params: [self, request]
+        wrap: ascend_patches.features.grammar.reasoning:should_advance
 
 # The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
 services:

@@ -66,3 +66,13 @@ def _suits_shards(batch: Any, width: int) -> bool:
         or (budgets and budgets.has_tracked_requests())
         or any(getattr(p, _WORK.get(type(p).__name__, ""), True) for p in options.logitsprocs.all)
     )
+
+
+def load_drafter(original: Any, self: Any, model: Any) -> None:
+    """For EAGLE, the drafter looks for the logits processor one level too deep."""
+    original(self, model)
+    if get_ascend_config().enable_reduce_sample:
+        inner = getattr(self.model, "model", None)
+        if inner is not None and not hasattr(inner, "logits_processor"):
+            # Not as a submodule, which would list it twice.
+            vars(inner)["logits_processor"] = getattr(self.model, "logits_processor", None)

@@ -72,6 +72,10 @@ FAULTS = {
     ("910b", "v1_seeded_prefill"): {"a prompt in three steps": "<0.31"},
     ("310p", "v1_seeded_prefill"): {"a preempted request": "<0.31"},
     ("910b", "v1_grammar_rows"): {"a grammar beside a free request": "<0.14"},
+    ("910b", "grammar_after_reasoning"): {
+        "a draft token ends the reasoning": "<0.25",
+        "the grammar goes on from that step": "<0.27",
+    },
     ("910b", "v1_async_history"): {"a custom logits processor sees it": "<0.31"},
 }
 
