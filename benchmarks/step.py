@@ -182,13 +182,14 @@ def cpu(device: torch.device) -> Results:
 
 
 def _speedup(least: float, name: str, ours: str, *peers: str) -> Target:
-    """Where we step aside both sides run the same code, and a ratio would only show the noise."""
+    """A batch from which we step aside is not this feature's to time, and is left out."""
 
     def figures(results: list[Result]) -> Iterator[float]:
         for result in results:
             if result["benchmark"].startswith(name) and ours in result:
                 own, *theirs = (max(result[w]["host"], result[w]["device"]) for w in (ours, *peers))
-                yield 1 if result[ours].get("stepped_aside") else min(theirs) / own
+                if not result[ours].get("stepped_aside"):
+                    yield min(theirs) / own
 
     return Target(f"{name}, {ours} over {' and '.join(peers)}", least, figures)
 

@@ -29,4 +29,5 @@ def greedy_tokens_of_the_last_rows(rows):
 def test_a_batch_of_440_rows_samples():
     with pytest.raises(LaunchError, match=r"less than 65536.*_gumbel_sample_kernel"):
         on_host("910b", greedy_tokens_of_the_last_rows, 440)
-    assert on_patched_host("910b", greedy_tokens_of_the_last_rows, 440) == [151_000]
+    tokens = on_patched_host("910b", greedy_tokens_of_the_last_rows, 440, without=["v2_step"])
+    assert tokens == [151_000]

@@ -89,8 +89,8 @@ def test_greedy_draft_tokens_get_the_releases_tokens(runner, profile, penalty):
     assert ours[1][0][0] == ([1, 2, 3, 4] if penalty else [0])
 
 
-@mock.patch.object(costs, "is_worth_it", lambda *batch: True)
 def accepted_and_replaced(runner):
+    mock.patch.object(costs, "is_worth_it", return_value=True).start()  # in a process of its own
     logits = batches.long_tailed(1, VOCAB, torch.float32)
     request = Request(output=[1], drafts=[int(logits.argmax())], **batches.DEFAULT)
     driver = DRIVERS[runner]([copy.deepcopy(request) for _ in range(16)], VOCAB)
