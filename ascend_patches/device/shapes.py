@@ -27,6 +27,9 @@ class Shape:
     def stride(self, axis: Any = slice(None)) -> Any:
         return tuple(math.prod(self.shape[n + 1 :]) for n in range(len(self.shape)))[axis]
 
+    def new_empty(self, shape: tuple[int, ...]) -> "Shape":
+        return Shape(self.dtype, *shape)
+
     def get_device(self) -> int:
         return 0
 

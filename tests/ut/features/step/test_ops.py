@@ -12,7 +12,7 @@ from ascend_patches.features.step import costs, ops, plan, reference, warm_up
 from ascend_patches.features.step.columns import OPERATION
 from ascend_patches.features.step.ops import drafts, logprobs
 from tests.support.fixtures.ops import DEVICE
-from tests.ut.features.test_310p_operators import CHECKED, Recorder
+from tests.ut.features.test_torch_operators import CHECKED, Recorder
 
 # Just long enough for the kernels, and no multiple of any block.
 VOCAB = 4203
