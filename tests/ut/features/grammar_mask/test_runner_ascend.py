@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import pytest
 import torch
@@ -16,10 +14,9 @@ def stays_in_place():
         case.run()
     with torch.inference_mode():
         logits = torch.zeros(2, 32, dtype=torch.float16)
-    with mock.patch.object(torch.Tensor, "to", autospec=True, side_effect=torch.Tensor.to) as moves:
-        masked = masked_by_the_runner(logits, [0, 0], [1], np.array([[5]], np.int32))
+    masked = masked_by_the_runner(logits, [0, 0], [1], np.array([[5]], np.int32))
     assert masked.isfinite().sum(1).tolist() == [32, 2]
-    return not any(call.args[0] is logits for call in moves.call_args_list)
+    return masked is logits
 
 
 @pytest.mark.parametrize("profile", ["910b", "310p"])
