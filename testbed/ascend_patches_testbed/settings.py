@@ -18,6 +18,8 @@ def environment(runner: Runner, patches: bool = True) -> dict[str, str]:
     return {
         "VLLM_USE_V2_MODEL_RUNNER": "1" if runner == "v2" else "0",
         "VLLM_PLUGINS": ",".join([*_PLUGINS, "ascend_patches"] if patches else _PLUGINS),
+        # A dependency of vLLM's CUDA wheel would start a compiler at each import.
+        "HUMMING_DISABLE_PARALLEL_BUILD": "1",
         # Everything runs on this host: talk over loopback, and report to no one.
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",

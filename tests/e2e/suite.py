@@ -10,7 +10,6 @@ vLLM is imported once, and each engine is a fork. vllm-ascend must be on the pat
 import argparse
 import gc
 import importlib
-import logging
 import os
 import sys
 import tempfile
@@ -41,7 +40,7 @@ def start_host(chip, runner, patches, folder):
     )
     os.chdir(folder)  # vllm-ascend 0.35 writes a file where it is started
     if "VLLM_LOGGING_LEVEL" not in os.environ:
-        logging.disable()
+        os.environ["VLLM_LOGGING_LEVEL"] = "CRITICAL"
         warnings.simplefilter("ignore")
     # It would choose back ends by their speed in the interpreter, and seldom a kernel.
     os.environ.setdefault("ASCEND_PATCH_SELF_CHECK", "0")
