@@ -5,11 +5,10 @@ counts around a ring of four (`w008 w009 w010 w011 w008 ...`), so draft tokens a
 Its next choices are the rest of the ring and the end of the text. A quarter of the rings lead to
 `</think>`, and a quarter to `</s>`. No two logits of a row are equal.
 
-    python -m ascend_patches_testbed.tiny_model FOLDER    # writes model/, eagle/ and mtp/ in it
+    python -m ascend_patches_testbed.tiny_model FOLDER    # writes model/ and eagle/ in it
 """
 
 import functools
-import itertools
 import json
 import sys
 from pathlib import Path
@@ -69,20 +68,6 @@ def write_drafter(folder: Path) -> None:
     _save(folder, {"fc.weight": from_embedding, **_idle_layer("layers.0")})
 
 
-def write_model_with_mtp(folder: Path) -> None:
-    """The same model as a MiMo, the simplest architecture that has an MTP layer."""
-    target, draft = "model.layers.0", "model.mtp_layers.0"
-    weights = _model() | _idle_layer(draft)
-    weights[f"{draft}.input_proj.weight"] = np.hstack([np.zeros((STATES, STATES)), _guesses()])
-    for norm in ("input", "token", "hidden", "final"):
-        weights[f"{draft}.{norm}_layernorm.weight"] = np.ones(STATES)
-    for layer, projection in itertools.product((target, draft), "qkv"):
-        weights[f"{layer}.self_attn.{projection}_proj.bias"] = np.zeros(2 * STATES)
-    mimo = {"architectures": ["MiMoForCausalLM"], "model_type": "mistral", "sliding_window": None}
-    _save(folder, weights, num_nextn_predict_layers=1, **mimo)
-    _save_tokenizer(folder)
-
-
 def _model() -> Weights:
     # A one-hot row of this length passes through the norm unchanged, and the layer adds nothing.
     length = STATES**0.5
@@ -110,7 +95,7 @@ def _idle_layer(prefix: str) -> Weights:
     return {**weights, f"{prefix}.post_attention_layernorm.weight": np.ones(STATES)}
 
 
-def _save(folder: Path, weights: Weights, **overrides: object) -> None:
+def _save(folder: Path, weights: Weights) -> None:
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -126,7 +111,6 @@ def _save(folder: Path, weights: Weights, **overrides: object) -> None:
         "torch_dtype": "float16",
         "bos_token_id": None,
         "eos_token_id": EOS,
-        **overrides,
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
@@ -151,7 +135,6 @@ def _save_tokenizer(folder: Path) -> None:
 def write_all(folder: Path) -> None:
     write_model(folder / "model")
     write_drafter(folder / "eagle")
-    write_model_with_mtp(folder / "mtp")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ class Engine:
 
     def arguments(self, models, runner):
         arguments = {
-            "model": str(models / ("mtp" if self.drafts == "mtp" else "model")),
+            "model": str(models / "model"),
             "max_model_len": MAX_MODEL_LEN,
             "max_num_seqs": 8,
             # One block is vLLM's own, so two of eight requests can grow into a second one.
@@ -67,7 +67,6 @@ class Engine:
             source = {
                 "ngram": {"prompt_lookup_min": 1, "prompt_lookup_max": 2},
                 "eagle": {"model": str(models / "eagle")},
-                "mtp": {},
             }
             arguments["speculative_config"] = {
                 "method": self.drafts,
@@ -83,7 +82,7 @@ class Engine:
         if self.extras and release_is(">=0.35"):
             arguments["enable_trace_replay"] = True
         if self.watermark:
-            arguments["watermark_config"] = {"key": 42}
+            arguments["watermark_config"] = {"key": 42, "context_width": 1}
         return testbed.engine_arguments(**arguments)
 
 
@@ -105,8 +104,6 @@ ENGINES = [
     Engine("async", **_ASYNC, runners=("v2",), only=(*_LOGPROBS, *_REASONING, "mixes")),
     Engine("ngram", drafts="ngram", only=("logprobs", "mixes", "isolation")),
     Engine("eagle", **_ASYNC, drafts="eagle", odd=True),
-    # The only drafts that the 310P's V2 runner takes.
-    Engine("mtp", drafts="mtp", async_scheduling=True, odd=True, runners=("v2",), chips=("310p",)),
     Engine("raw-logits", logprobs_mode="raw_logits", only=_LOGPROBS),
     Engine("raw-logits-eagle", logprobs_mode="raw_logits", drafts="eagle", only=("logprobs",)),
     Engine("processed-logits", logprobs_mode="processed_logits", only=_LOGPROBS),

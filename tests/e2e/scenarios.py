@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ascend_patches_testbed.tiny_model import RING, STATES, THINK
+from ascend_patches_testbed.tiny_model import RING, STATES, THINK, text
 
 from tests.e2e import judge
 from tests.e2e.engines import BLOCK_SIZE
@@ -143,7 +143,9 @@ def _seed(size):
 
 def _watermark():
     """A watermark's key takes the place of the seed, unless the request opts out."""
-    plain = Request([8, 9, 10, 11], {"temperature": 2.0, "max_tokens": 2, "ignore_eos": True})
+    # The first token is the watermark's context. The bias fixes it, and the bad word ends its run.
+    fixed_start = {"logit_bias": {9: 80.0}, "bad_words": [text(9, 9)]}
+    plain = Request([8], {"temperature": 2.0, "max_tokens": 2, **fixed_start})
     requests = [_with(plain, seed=seed, watermarking=seed >= 4) for seed in range(8)]
 
     def is_keyed(requests, answers, engine):

@@ -28,6 +28,8 @@ from tests.e2e.options import COVERED, IRRELEVANT
 from tests.e2e.results import Outcome
 from tests.e2e.scenarios import scenarios_for
 
+AT_THE_START = "at the start"
+
 
 def start_host(chip, runner, patches, folder):
     """Import what a worker imports, in its order."""
@@ -109,7 +111,7 @@ def run_engine(engine, arguments, scenarios, settled):
     except (NotStartedError, DiedError) as error:
         verdict = "refused" if isinstance(error, NotStartedError) else "crash"
         for scenario in scenarios:
-            yield scenario.row, scenario.name, Outcome(verdict, f"at the start: {error}")
+            yield scenario.row, scenario.name, Outcome(verdict, f"{AT_THE_START}: {error}")
         return
     finally:
         process.close()
@@ -169,7 +171,8 @@ def _run(args, models):
         arguments = engine.arguments(models, args.runner)
         for row, name, outcome in run_engine(engine, arguments, scenarios, settled):
             verdicts[outcome.verdict] += 1
-            if outcome.is_fault and outcome != last:
+            is_news = outcome.is_fault or outcome.detail.startswith(AT_THE_START)
+            if is_news and outcome != last:
                 print(
                     f"{outcome.verdict.upper()} [{engine.name}] {name}: {outcome.detail}",
                     flush=True,

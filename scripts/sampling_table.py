@@ -1,0 +1,73 @@
+"""Rewrites the table in docs/sampling-options.md from the conformance suite's stored results."""
+
+import json
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs" / "sampling-options.md"
+RESULTS = ROOT / "tests" / "e2e" / "results"
+
+Cell = dict[str, list[str]]  # verdict -> the engine settings that gave it
+Results = dict[str, Cell]
+
+_WORST_FIRST = ("crash", "wrong", "right", "refused")
+_HAS_DRAFTS = re.compile("ngram|eagle")
+_NOT_FIELDS = {
+    "extra_args": "Custom logits processors",
+    "mixes": "Random mixes of options",
+    "isolation": "A seeded request in any batch",
+    "draws": "The distribution of draws",
+    "odd requests": "Odd requests",
+    "two ranks": "Two ranks",
+}
+
+
+def _verdict(cell: Cell | None) -> str:
+    if cell is None:
+        return "not run"
+    verdict = min(cell, key=_WORST_FIRST.index)
+    if verdict in ("right", "refused"):
+        return verdict
+    engines = cell.get("crash", []) + cell.get("wrong", [])
+    return f"**{verdict}**" + ("†" if all(map(_HAS_DRAFTS.search, engines)) else "")
+
+
+def _cell(row: str, without: Results, patched: Results) -> str:
+    if row not in without and row not in patched:
+        return "-"
+    return f"{_verdict(without.get(row))} → {_verdict(patched.get(row))}"
+
+
+def _label(row: str) -> str:
+    return _NOT_FIELDS.get(row) or ", ".join(f"`{name}`" for name in row.split(": "))
+
+
+def _load(host: str, kind: str) -> Results:
+    path = RESULTS / f"{host}-{kind}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def table() -> str:
+    hosts = sorted({path.stem.rpartition("-")[0] for path in RESULTS.glob("*.json")})
+    hosts.sort(key=lambda host: "310p" in host)
+    columns = [(_load(host, "without"), _load(host, "with")) for host in hosts]
+    rows = {row for column in columns for results in column for row in results}
+    lines = [
+        ["Option", *(host.replace("-", " ").upper() for host in hosts)],
+        ["---"] * (1 + len(hosts)),
+        *(
+            [_label(row), *(_cell(row, *column) for column in columns)]
+            for row in sorted(rows, key=lambda row: (row in _NOT_FIELDS, _label(row)))
+        ),
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def updated(page: str) -> str:
+    between_marks = r"(?s)(?<=sampling_table\.py -->\n).*?(?=<!-- end -->)"
+    return re.sub(between_marks, lambda _: table(), page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(updated(PAGE.read_text()))

@@ -1,0 +1,36 @@
+"""The conformance suite with the package, on each host of this release. See suite.py."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.e2e import results
+from tests.e2e.engines import HOSTS, release
+from tests.e2e.operating.processes import clean_environment
+
+ROOT = Path(__file__).parents[2]
+STORE = "STORE_SUITE_RESULTS"  # set it to replace the stored results with this run's
+
+
+@pytest.fixture(scope="module", params=HOSTS[release()], ids="-".join)
+def suite(request, tmp_path_factory):
+    folder = results.STORED if os.environ.get(STORE) else tmp_path_factory.mktemp("results")
+    command = [sys.executable, "-m", "tests.e2e.suite", *request.param, "--store", folder]
+    done = subprocess.run(
+        command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True
+    )
+    return done, folder, results.Run(release(), *request.param, patched=True)
+
+
+def test_every_option_is_right_or_refused(suite):
+    done, _, _ = suite
+    assert done.returncode == 0, done.stdout + done.stderr[-3000:]
+
+
+def test_the_table_in_the_docs_holds_these_results(suite):
+    _, folder, run = suite
+    cure = f"run: python -m tests.e2e.suite {run.chip} {run.runner} --store"
+    assert results.load(folder, run) == results.load(results.STORED, run) != {}, cure

@@ -1,0 +1,67 @@
+"""Options through `vllm serve`, whose front end, engine and workers are separate processes."""
+
+import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from ascend_patches_testbed import tiny_model
+
+from tests.e2e import judge, scenarios
+from tests.e2e.engines import Engine, release, release_is
+from tests.e2e.odd_requests import ODD_REQUESTS
+from tests.e2e.operating import processes
+from tests.e2e.operating.conftest import eventually, free_address
+from tests.e2e.options import OPTIONS
+from tests.e2e.requests import Answer, Completion
+
+# The completions API returns these in another form, or does not take them on every release.
+_OFFLINE_ONLY = ("logprob", "bad_words", "thinking", "repetition_detection")
+# A start takes most of a minute, so the releases share the combinations.
+_CHIP, _RANKS = {"0.18": ("310p", 1), "0.26": ("310p", 2)}.get(release(), ("910b", 2))
+
+
+@pytest.fixture(scope="module")
+def complete(tmp_path_factory):
+    folder, address = tmp_path_factory.mktemp("serve"), free_address()
+    tiny_model.write_model(folder / "tiny")
+    command = [sys.executable, "-m", "ascend_patches_testbed.serve", "tiny", f"--chip={_CHIP}"]
+    command += [f"--tensor-parallel-size={_RANKS}", f"--port={address.partition(':')[2]}"]
+    command += ["--model-runner=v2"] if release_is(">=0.35") else []
+    env = processes.clean_environment() | {"ASCEND_PATCHES_LIVE_DIR": str(folder)}
+    # The server drops a connection after it has refused a request on it.
+    client = {"headers": {"Connection": "close"}, "trust_env": False, "timeout": 240}
+    log, ready = folder / "serve.log", "Application startup complete"
+
+    def complete(request):
+        body = {"model": "tiny", "prompt": request.prompt, "return_token_ids": True}
+        reply = http.post("/v1/completions", json=body | request.options)
+        if reply.status_code == httpx.codes.BAD_REQUEST:
+            return Answer(refusal=reply.json()["error"]["message"])
+        assert reply.is_success, reply.text + processes.tail(log)
+        choices = reply.json()["choices"]
+        return Answer([Completion(c["token_ids"], c["finish_reason"], c["text"]) for c in choices])
+
+    with (
+        processes.started(command, env, log) as process,
+        httpx.Client(base_url=f"http://{address}", **client) as http,
+    ):
+        eventually(lambda: ready in log.read_text() or process.poll() is not None, 600)
+        assert ready in log.read_text(), processes.tail(log)
+        yield complete
+
+
+def test_concurrent_clients_each_get_the_references_answer(complete):
+    options = [o for o in OPTIONS if o.in_mixes and not any(x in o.name for x in _OFFLINE_ONLY)]
+    requests = scenarios.crowd(random.Random(0), options, 24, long_share=0.3)
+    with ThreadPoolExecutor(8) as clients:
+        answers = list(clients.map(complete, requests))
+    assert [answer.refusal for answer in answers if answer.refusal] == []
+    judge.check_distribution(judge.check_all(requests, answers, Engine("serve")).places)
+
+
+def test_a_stop_id_past_the_vocabulary_is_refused_and_the_server_goes_on(complete):
+    assert str(tiny_model.VOCAB) in complete(ODD_REQUESTS["a stop id past the vocabulary"]).refusal
+    request = ODD_REQUESTS["min_p of 1"]
+    assert complete(request).completions[0].tokens == [9, 10, 11]
