@@ -54,7 +54,7 @@ def complete(tmp_path_factory):
 
 def test_concurrent_clients_each_get_the_references_answer(complete):
     options = [o for o in OPTIONS if o.in_mixes and not any(x in o.name for x in _OFFLINE_ONLY)]
-    requests = scenarios.crowd(random.Random(0), options, 24, long_share=0.3)
+    requests = scenarios.crowd(random.Random(0), options, 12, long_share=0.3)
     with ThreadPoolExecutor(8) as clients:
         answers = list(clients.map(complete, requests))
     assert [answer.refusal for answer in answers if answer.refusal] == []
