@@ -1541,12 +1541,14 @@ patches:
       end altogether, and does not show those tokens to the grammar. The patch starts the grammar at
       the very next token.
     upstream: https://github.com/vllm-project/vllm/blob/v0.30.0/vllm/v1/structured_output/__init__.py
-    remove_when: vLLM 0.27 is the oldest in use.
+    remove_when: vllm-ascend 0.26 is the oldest in use.
     restart: It acts in the scheduler, not in the workers.
     needs: [vllm_ascend]
     skip:
       - vllm: ">=0.27"
         reason: this release starts the grammar in the middle of a step itself
+      - vllm_ascend: ">=0.26"
+        reason: this vllm-ascend starts the grammar in the middle of a step itself
     uses:
       - vllm.v1.structured_output:StructuredOutputManager.{_get_reasoner, _grammar_bitmask, reasoner,
         should_fill_bitmask, vllm_config}

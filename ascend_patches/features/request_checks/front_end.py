@@ -50,9 +50,10 @@ def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwarg
             "This V2 runner would ignore the custom logits processors. Remove --logits-processors, "
             "or serve with the V1 runner."
         )
-    if engine.v2 and engine.on_310p and getattr(vllm_config, "watermark_config", None):
+    if getattr(vllm_config, "watermark_config", None) and (engine.on_310p or engine.drafts):
         raise ValueError(
-            "The 310P's V2 runner would write no watermark. Remove --watermark-config."
+            "vllm-ascend cannot write a watermark on the 310P, or with speculative decoding. "
+            "Remove --watermark-config."
         )
     additional: dict[str, dict[str, bool]] = vllm_config.additional_config
     verification = additional.get("rejection_sampler_config") or {}

@@ -95,6 +95,9 @@ def _unserved(engine: Engine) -> Iterator[tuple[str, str, str]]:
         (engine.v2 and engine.on_310p, on_310p, "on the 310P's V2 runner", "Leave it out"),
     ):
         yield from ((name, where, cure) for name, fails in table.items() if applies and fails)
+    if engine.asynchronous and drafts and release < 14:
+        # vLLM means to refuse this, but asks before the words have their tokens.
+        yield "bad_words", "with both draft tokens and async scheduling", _NO_DRAFTS
     if engine.asynchronous and release < 21:
         yield "thinking_token_budget", "with async scheduling", "Serve with --no-async-scheduling"
     if engine.v2 and engine.on_310p and engine.logprobs_mode != "raw_logprobs":

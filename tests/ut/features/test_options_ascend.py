@@ -74,7 +74,7 @@ FAULTS = {
     ("910b", "v1_grammar_rows"): {"a grammar beside a free request": "<0.14"},
     ("910b", "grammar_after_reasoning"): {
         "a draft token ends the reasoning": "<0.25",
-        "the grammar goes on from that step": "<0.27",
+        "the grammar goes on from that step": "<0.26",
     },
     ("910b", "v1_async_history"): {"a custom logits processor sees it": "<0.31"},
 }

@@ -49,6 +49,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (V2, "logit_bias", dict.fromkeys(range(1025), 1), dict.fromkeys(range(1024), 1), {}),
         (V2, "thinking_token_budget", 0, None, {}),
         (Engine(13, drafts=True), "min_p", 0.1, 0, {}),
+        (Engine(13, drafts=True, asynchronous=True), "bad_words", ["a"], [], {}),
         (Engine(13, v2=True), "logit_bias", {1: 1}, None, {}),
         (Engine(19, asynchronous=True), "thinking_token_budget", 5, None, {}),
         (Engine(30, v2=True, drafts=True), "logprob_token_ids", [1], None, {}),
