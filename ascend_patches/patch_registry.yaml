@@ -170,6 +170,7 @@ patches:
         wrap: ascend_patches.features.step.v2:add_request
         role: bookkeeping
       - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.__call__
+        vllm: "!=0.32.*,!=0.33.*"  # these also pass which draft tokens are invalid
         params: [self, logits, input_batch, draft_logits]
         wrap: ascend_patches.features.step.v2:call_with_drafts
         optional: true
@@ -873,7 +874,7 @@ patches:
     upstream: https://github.com/vllm-project/vllm-ascend/pull/13730
     remove_when: vllm-ascend 0.27 is the oldest in use.
     notes: >-
-      With draft_sample_method=probabilistic, the token that stands in for a rejected draft would
+      With draft_sample_method=probabilistic, the token that replaces a rejected draft would
       be drawn with the very noise that chose the draft, which skews it. It gets noise of its own.
     needs: [vllm_ascend, triton]
     operation: draft_acceptance

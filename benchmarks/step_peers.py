@@ -55,12 +55,18 @@ class _Silent:
         return lambda *args, **kwargs: None
 
 
+class _Parameters(_Off):
+    @property
+    def bad_words_token_ids(self) -> Any:
+        return self._bad_words_token_ids
+
+
 def _parameters(**given: Any) -> Any:
     """SamplingParams would bring a tokenizer and msgspec with it."""
     defaults = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "min_tokens": 0, "all_stop_token_ids": ()}
     unset = ("seed", "logprobs", "logprob_token_ids", "thinking_token_budget", "structured_outputs")
     kind = _SAMPLING_TYPE.RANDOM if given["temperature"] else _SAMPLING_TYPE.GREEDY
-    return _Off(**dict.fromkeys(unset) | defaults | given, sampling_type=kind)
+    return _Parameters(**dict.fromkeys(unset) | defaults | given, sampling_type=kind)
 
 
 _SAMPLING_TYPE = SimpleNamespace(GREEDY=0, RANDOM=1, RANDOM_SEED=2)

@@ -9,7 +9,7 @@ ASCEND_GRID_LIMIT = 65_535
 class Tiling:
     """Block sizes in elements. The offline compile holds Ascend's to its 192 KiB buffer."""
 
-    cores: int  # stands in when there is no driver to ask
+    cores: int  # used when there is no driver to ask
     warps_per_core: int  # 1 where a core runs one program at a time
     gather: int  # Ascend loops over a gather's lanes one by one, so it wants few
     dense: int

@@ -21,7 +21,7 @@ def path_of(environ: Mapping[str, str]) -> Path:
 
 
 def chip_of(facts: Facts) -> str:
-    """A profile on a stand-in device has a name of its own, which no real chip will accept."""
+    """A profile on another device has a name of its own, which no real chip will accept."""
     assert facts.profile is not None
     return facts.chip or f"{facts.profile.name} profile, no NPU"
 

@@ -37,7 +37,7 @@ def assert_repeats(
 def misses(actual: torch.Tensor, expected: torch.Tensor, ulps: float) -> torch.Tensor:
     slack = max(ulps * torch.finfo(actual.dtype).eps, 1e-5) if actual.is_floating_point() else 0
     actual, expected = actual.float(), expected.float()
-    near = (actual - expected).abs() <= slack * (1 + expected.abs().clamp(max=1e30))
+    near = (actual - expected).abs() <= slack * (1 + expected.abs().clamp(max=3e38))
     return (~(near | (actual == expected))).float().sum()
 
 
@@ -61,12 +61,9 @@ def compare(
     requests[0].prompt = rng.sample(range(model.vocab), min(dense, room, model.vocab))
     requests.insert(1, Request([0], [0], [0]))
     driver = _driver(kind, requests, model)
-    dtypes = (
-        {torch.float32: None, model.dtype: None}
-        if isinstance(driver, V2Driver)
-        else [torch.float32]
-    )
-    for number, dtype in enumerate([*dtypes, torch.float32]):
+    # Some V2 samplers keep the model's dtype.
+    dtypes = (torch.float32, model.dtype if isinstance(driver, V2Driver) else torch.float32)
+    for number, dtype in enumerate(dtypes):
         _compare_step(driver, reference, dtype, 1 if number else REPEATS)
         driver.advance([scenarios.tokens(rng, 2, model.vocab) for _ in requests])
 

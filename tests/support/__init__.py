@@ -1,1 +1,1 @@
-"""A stand-in for an Ascend machine: its rules, its Python packages, and steps to run on it."""
+"""What tests share: the chip's rules, mocked hosts, made-up releases and the offline compiler."""

@@ -40,7 +40,7 @@ patches:
     why: w
     skip:
       - {vllm: ">=0.40", reason: no such target}
-      - {vllm: ">=0.21", needs: [triton], reason: mended on some chips}
+      - {vllm: ">=0.21", needs: [triton], reason: fixed on some chips}
     targets: [{target: "vllm.sampler:ban", params: [logits, ...], replace: "m:f"}]
   - id: runner
     symptom: s

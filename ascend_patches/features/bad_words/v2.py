@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from ascend_patches.features.bad_words.v2_ops import SlotBadWords
-from ascend_patches.features.history.v2 import histories, rehearsals
+from ascend_patches.features.history.v2 import histories, warm_up_steps
 
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
-    for logits, step in rehearsals(self.req_states):
+    for logits, step in warm_up_steps(self.req_states):
         _ours(self).apply(logits, step)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ascend_patches.core import runtime
 from ascend_patches.features.drafts.ops import Drafts, Scores, Verdict, accept, warm
-from ascend_patches.features.history.v2 import rehearsals
+from ascend_patches.features.history.v2 import warm_up_steps
 
 # Past any real position, and still an int32.
 _UNUSED_POSITIONS = 1 << 30
@@ -18,7 +18,7 @@ _BLOCK = 8192
 def sampler_init(original: Any, self: Any, sampler: Any, spec_config: Any, device: Any) -> None:
     original(self, sampler, spec_config, device)
     steps, drawn = spec_config.num_speculative_tokens, spec_config.draft_sample_method != "greedy"
-    for logits, _ in rehearsals(sampler.penalties_state.req_states) if steps else ():
+    for logits, _ in warm_up_steps(sampler.penalties_state.req_states) if steps else ():
         warm(logits, steps, -(-logits.shape[1] // _BLOCK), drawn)
 
 

@@ -28,7 +28,7 @@ def suits_kernels(logits: torch.Tensor, step: Step, vocab: int) -> bool:
     return False
 
 
-def rehearsals(
+def warm_up_steps(
     vocab: int, dtypes: list[torch.dtype], device: torch.device
 ) -> list[tuple[torch.Tensor, Step]]:
     """One row for an empty slot 0, in each form that Triton compiles apart."""

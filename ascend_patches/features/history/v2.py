@@ -11,10 +11,10 @@ def histories(requests: Any) -> slots.Histories:
     return slots.Histories(requests.all_token_ids.gpu, requests.total_len.gpu)
 
 
-def rehearsals(requests: Any) -> list[tuple[torch.Tensor, slots.Step]]:
+def warm_up_steps(requests: Any) -> list[tuple[torch.Tensor, slots.Step]]:
     """Steps that compile what a real one will launch, for `requests`, a fresh RequestState."""
     device = requests.total_len.gpu.device
-    steps = slots.rehearsals(requests.vocab_size, _logits_dtypes(), device)
+    steps = slots.warm_up_steps(requests.vocab_size, _logits_dtypes(), device)
     # The interpreter compiles nothing, so one step shows all that there is to find.
     return steps[:1] if device.type == "cpu" else steps
 

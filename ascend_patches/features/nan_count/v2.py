@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ascend_patches.device.libdevice import cann_libdevice
-from ascend_patches.features.history.v2 import rehearsals
+from ascend_patches.features.history.v2 import warm_up_steps
 from ascend_patches.features.nan_count import ops
 
 
@@ -21,5 +21,5 @@ def libdevice(original: ModuleType) -> ModuleType | None:
 def sampler_init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     if self.compute_nans:
-        for logits, _ in rehearsals(self.penalties_state.req_states):
+        for logits, _ in warm_up_steps(self.penalties_state.req_states):
             ops.count(logits)

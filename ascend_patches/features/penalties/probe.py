@@ -1,3 +1,4 @@
+import math
 from functools import partial
 
 from ascend_patches.device.self_check.probe import Model, Probe
@@ -21,7 +22,8 @@ def _probe(when: set[str], driver: type[Driver]) -> Probe:
 
 def _tune(model: Model) -> dict[str, float]:
     measured = crossover.measure(model.device, model.vocab, requests=32, repeats=9)
-    return {"sparse_share": measured.sparse_share} if measured else {}
+    # Each share is another binary, so noise must not choose it. Round towards the dense sweep.
+    return {"sparse_share": 2.0 ** math.floor(math.log2(measured.sparse_share))} if measured else {}
 
 
 PROBES = {

@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
-from ascend_patches.features.history.v2 import histories, rehearsals
+from ascend_patches.features.history.v2 import histories, warm_up_steps
 from ascend_patches.features.penalties.v2_ops import SlotPenalties
 
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     _admit(self, [0])
-    for logits, step in rehearsals(self.req_states):
+    for logits, step in warm_up_steps(self.req_states):
         _ours(self).apply(logits, step, 1)
 
 

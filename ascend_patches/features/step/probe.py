@@ -16,6 +16,7 @@ from ascend_patches.harness.v2 import V2Driver
 _TIMED_REQUESTS, _TRIES = 32, 15
 _NARROW = [batches.DEFAULT, {"temperature": 2.0, "top_k": 50, "min_p": 0.1}]
 _WIDE = [{"temperature": 1.0, "top_p": 0.8}, {"temperature": 1.5, "min_p": 0.01}]
+_answers: dict[object, tuple[torch.Tensor, torch.Tensor]] = {}
 
 
 def compare_draws(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
@@ -42,10 +43,14 @@ def compare_draws(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
     with mock.patch.dict(runtime.demoted, {OPERATION: ""}):
         drawn = run()
     few, whole = (tokens[:2, None].cpu().long() for tokens in drawn)
-    first = torch.arange(2).numpy()
-    if not reference.probabilities(logits, without.of_rows(first), 1e-3).gather(1, whole).all():
+    # The reference sorts the vocabulary, so it answers once for all contenders.
+    if (key := (vocab, dtype, rows)) not in _answers:
+        first = torch.arange(2).numpy()
+        kept = reference.probabilities(logits, without.of_rows(first), 1e-3) > 0
+        _answers[key] = kept, reference.draw(logits, with_k.of_rows(first), uniforms[:2])
+    if not _answers[key][0].gather(1, whole).all():
         raise AssertionError("a token is one that its row's filters drop")
-    if not few.equal(reference.draw(logits, with_k.of_rows(first), uniforms[:2])):
+    if not few.equal(_answers[key][1]):
         raise AssertionError("a token is not the one that its random number picks")
     trials.assert_repeats(run, drawn, device, repeats=repeats)
 

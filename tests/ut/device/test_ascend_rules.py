@@ -1,4 +1,4 @@
-"""Each rule of the stand-in chip stops a kernel that breaks it, and passes the fixed kernel."""
+"""Each rule of the mocked chip stops a kernel that breaks it, and passes the fixed kernel."""
 
 import pytest
 import torch

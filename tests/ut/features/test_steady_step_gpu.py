@@ -49,7 +49,7 @@ def test_the_guard_catches_a_sync_and_a_compile():
 def test_after_the_warm_up_no_v2_batch_waits_or_compiles():
     rng, vocab = random.Random(0), 50_257
     empty = Slots([Request([0])], vocab)
-    for logits, step in slots.rehearsals(vocab, [torch.float32], empty.total_lens.device):
+    for logits, step in slots.warm_up_steps(vocab, [torch.float32], empty.total_lens.device):
         empty.penalties.apply(logits, step, 1)
         empty.words.apply(logits, step)
     for count in (1, 2, 16, 17, 300):
