@@ -67,7 +67,7 @@ def _audit_cost(contender: Any, vocab: int, device: torch.device) -> dict[str, f
         synchronize(device)
         seconds[runtime.audit_share] = (time.perf_counter() - began) / (count // 2)
     assert runtime.audited, "nothing was audited"
-    assert not (runtime.mismatched or runtime.errors), (runtime.mismatched, runtime.errors)
+    assert not runtime.mismatched + runtime.errors, (runtime.mismatched, runtime.errors)
     return {"step_us": seconds[0] * 1e6, "audit_us": (seconds[1] - seconds[0]) * 1e6}
 
 
