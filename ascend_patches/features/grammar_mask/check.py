@@ -12,8 +12,8 @@ from ascend_patches.harness.checks import Case, Check, Workload, float_dtypes
 from ascend_patches.harness.runners import on_one_stage
 
 
-class _Reached(Exception):
-    """Ends `sample_tokens` where the sampler would start."""
+class _Reached(BaseException):
+    """Ends `sample_tokens` where the sampler would start. An Exception would be logged."""
 
 
 def masked_by_the_runner(
