@@ -13,7 +13,9 @@ _EXPECTED = [[3, 3, 3], [3], [3]]
 
 def _driver(device: torch.device) -> V1Driver:
     drafts: list[list[int]] = [[3, 3], [], [1]]
-    return V1Driver([Request(drafts=tokens, temperature=0.7) for tokens in drafts], 4, device)
+    return V1Driver(
+        [Request(drafts=tokens, temperature=0.7, seed=0) for tokens in drafts], 4, device
+    )
 
 
 def _sample(driver: V1Driver) -> None:

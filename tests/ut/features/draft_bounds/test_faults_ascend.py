@@ -12,7 +12,7 @@ def read_before_the_table():
     """Whether a kernel reads the count before the first, and whether that memory is the table's."""
     from triton.runtime.interpreter import interpreter_builder as builder
 
-    driver = V1Driver([Request(drafts=[1, 1], temperature=0.7), Request(drafts=[1])], 4)
+    driver = V1Driver([Request(drafts=[1, 1], temperature=0.7, seed=0), Request(drafts=[1])], 4)
     table, load, read = driver.spec_metadata.cu_num_draft_tokens, builder.create_masked_load, set()
 
     def record(pointers, mask, *args):
