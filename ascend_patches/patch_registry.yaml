@@ -1239,19 +1239,22 @@ patches:
     effect: output
     summary: right ranks, and chosen logprobs with draft tokens
     symptom: >-
-      On the V2 runner, `logprob_token_ids` are ignored under speculative decoding (0.26), and the
-      310P gives the best token rank 0, with no error.
+      On the V2 runner under speculative decoding, `logprob_token_ids` are ignored (0.26), and a
+      prompt can get more logprobs than it has tokens. The 310P gives the best token rank 0.
     why: >-
-      vLLM's rejection sampler does not pass the ids on, and the 310P's sampler counts only the
-      better tokens. The patch passes them on, and counts from 1 as vLLM does.
+      vLLM's rejection sampler does not pass the ids on, its runner takes the padding after a prompt
+      for more prompt, and the 310P's sampler counts only the better tokens. The patch passes the ids
+      on, drops the padding, and counts from 1 as vLLM does.
     upstream: https://github.com/vllm-project/vllm/issues/42592
-    remove_when: vLLM 0.34 is the oldest in use, and the 310P's V2 sampler counts from 1.
+    remove_when: vLLM leaves the padding out, and the 310P's V2 sampler counts from 1.
     notes: From 0.27 to 0.33, request_checks refuses logprob_token_ids with draft tokens.
     needs: [vllm_ascend]
     skip: [310p_has_only_v1]
     uses:
       - vllm.v1.worker.gpu.input_batch:InputBatch.{cu_num_logits_np, expanded_idx_mapping,
-        expanded_local_pos, idx_mapping_np}
+        expanded_local_pos, idx_mapping_np, req_ids, num_computed_prefill_tokens_np,
+        num_scheduled_tokens}
+      - vllm.v1.outputs:LogprobsTensors.logprobs
       - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
       - vllm.v1.worker.gpu.sample.sampler:Sampler.{logprob_token_ids_state, logprobs_mode,
         sampling_states}
@@ -1264,6 +1267,12 @@ patches:
         vllm: ">=0.26,<0.27"
         params: [self, input_batch, sampled, num_sampled, logits]
         wrap: ascend_patches.features.logprobs.v2:score_drafts
+      - target: vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs
+        vllm: ">=0.25"
+        params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
+                 prompt_lens]
+        wrap: ascend_patches.features.logprobs.v2:score_prompts
+        optional: true
       - target: vllm_ascend._310p.worker.v2.sample.logprob:gather_logprobs
         when: [310p_v2_has_options]
         params: [logprobs, num_logprobs, token_ids]
@@ -1489,8 +1498,7 @@ patches:
     upstream: https://github.com/Ascend/op-plugin/blob/master/op_plugin/ops/opapi/UniformKernelNpuOpApi.cpp
     remove_when: No release with the V1 runner is in use.
     notes: >-
-      A prompt that takes one step keeps its tokens. On the 310P it needs v1_seeded_310p too. With
-      enable_async_exponential it does nothing.
+      A prompt that takes one step keeps its tokens. On the 310P it needs v1_seeded_310p too.
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip: [ascend_v1_is_gone]
@@ -1498,15 +1506,50 @@ patches:
     uses:
       - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{input_batch, sampler}
       - vllm.v1.worker.gpu_input_batch:InputBatch.generators
-      - vllm.v1.sample.sampler:Sampler.topk_topp_sampler
       - vllm.v1.utils:CpuGpuBuffer.np
-      - vllm_ascend.sample.sampler:AscendTopKTopPSampler.q
       - vllm_ascend.worker.model_runner_v1:NPUModelRunner.{discard_request_indices,
         num_discarded_requests}
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         params: [self, logits, spec_decode_metadata]
         wrap: ascend_patches.features.seeded_prefill.v1:sample
+      - target: vllm_ascend.sample.sampler:AscendSampler.do_async_exponential
+        vllm_ascend: "<0.25"
+        params: [self, b_s, head_dim, generators]
+        wrap: ascend_patches.features.seeded_prefill.v1:draw_ahead
+        role: bookkeeping
+
+  - id: v2_seeded_prefill_310p
+    since: "0.2"
+    effect: output
+    summary: a seed's tokens do not depend on the load
+    symptom: >-
+      On the 310P's V2 runner, a request with a seed gives other tokens when its prompt takes several
+      steps, or after it was preempted. So its tokens depend on the server's load.
+    why: >-
+      Each step of a prompt draws a token, and a request that comes back starts its random numbers
+      again. While the prompt is read, the patch sets the generator by the length of the output.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sampler.py
+    remove_when: The 310P's V2 sampler draws by seed and position, as vLLM's does.
+    notes: A prompt that takes one step keeps its tokens. vllm-ascend 0.28 to 0.30 keep the fault.
+    device: [310p]
+    needs: [vllm_ascend]
+    skip:
+      - vllm_ascend: "<0.35"
+        reason: "no such target: this vllm-ascend does not draw on the 310P itself"
+    uses:
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{_source_generators, req_states}
+      - vllm_ascend._310p.worker.v2.states:Ascend310PRequestState.prompt_len
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
+      - vllm.v1.worker.gpu.input_batch:InputBatch.{idx_mapping_np, is_prefilling_np, prefill_len_np}
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+    targets:
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
+        params: [self, logits, input_batch]
+        wrap: ascend_patches.features.seeded_prefill.v2_310p:sample
+      - target: vllm_ascend._310p.worker.v2.rejection_sampler:RejectionSampler310V2.__call__
+        params: [self, logits, input_batch, draft_logits]
+        wrap: ascend_patches.features.seeded_prefill.v2_310p:sample_with_drafts
 
   - id: v1_grammar_rows
     since: "0.2"
@@ -1536,7 +1579,7 @@ patches:
     summary: structured output holds with reasoning and draft tokens
     symptom: >-
       With a reasoning parser and speculative decoding, an answer now and then breaks its JSON schema
-      or grammar, with no error.
+      or grammar, with no error. On vLLM 0.13 with async scheduling, it always does.
     why: >-
       When a draft token ends the reasoning, vLLM leaves the step's later tokens free, may miss the
       end altogether, and does not show those tokens to the grammar. The patch starts the grammar at
@@ -1552,14 +1595,13 @@ patches:
         reason: this vllm-ascend starts the grammar in the middle of a step itself
     uses:
       - vllm.v1.structured_output:StructuredOutputManager.{_get_reasoner, _grammar_bitmask, reasoner,
-        should_fill_bitmask, vllm_config}
+        should_fill_bitmask}
       - vllm.v1.structured_output.request:StructuredOutputRequest.{grammar, reasoning_ended}
       - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
         is_terminated, rollback, validate_tokens}
       - vllm.v1.request:Request.{all_token_ids, num_prompt_tokens, request_id,
         structured_output_request, use_structured_output}
       - vllm.reasoning.abs_reasoning_parsers:ReasoningParser.is_reasoning_end_streaming
-      - vllm.config.vllm:VllmConfig.speculative_config
     targets:
       - target: vllm.v1.structured_output:StructuredOutputManager.grammar_bitmask
         vllm: "<0.25"

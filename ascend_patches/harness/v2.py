@@ -170,6 +170,7 @@ class V2Driver(Driver):
             seq_lens_np=known + rows - 1,
             seq_lens_cpu_upper_bound=torch.from_numpy(known + rows - 1),
             prefill_len_np=known,
+            is_prefilling_np=np.zeros(len(rows), bool),
         )
         parts = (
             getattr(self.sampler, f"{name}_state", None) for name in ("penalties", "bad_words")

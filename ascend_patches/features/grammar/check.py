@@ -82,9 +82,19 @@ def _go_on_after_the_reasoning() -> None:
     assert_equal(_allowed(manager, request, []), [[1]])
 
 
+def _end_while_a_step_is_scheduled() -> None:
+    manager, request = _mid_thought([])
+    manager.vllm_config.speculative_config = None
+    request.all_token_ids += [3]
+    request.num_computed_tokens, request.num_output_placeholders = len(request.all_token_ids), 1
+    assert_equal(manager.should_advance(request), False)
+    assert_equal(_allowed(manager, request, []), [[0]])
+
+
 def _reasoning_cases(device: torch.device) -> Iterator[Case]:
     yield Case("a draft token ends the reasoning", _mask_after_the_reasoning)
     yield Case("the grammar goes on from that step", _go_on_after_the_reasoning)
+    yield Case("the next step is already scheduled", _end_while_a_step_is_scheduled)
 
 
 def _cases(device: torch.device) -> Iterator[Case]:

@@ -22,10 +22,11 @@ def grammar_bitmask(
 
 
 def should_advance(original: Any, self: Any, request: Any) -> bool:
-    """vLLM looks for the end only in a step's last token, and drops what follows the end."""
-    if not (request.use_structured_output and self.vllm_config.speculative_config):
-        return original(self, request)
-    if self.should_fill_bitmask(request):
+    """vLLM looks for the end only in a step's last token, and drops what follows the end.
+
+    With async scheduling, 0.13 looks at no token at all.
+    """
+    if not request.use_structured_output or self.should_fill_bitmask(request):
         return original(self, request)
     state, tokens = request.structured_output_request, request.all_token_ids
     new = tokens[getattr(state, "_ascend_read", request.num_prompt_tokens) :]

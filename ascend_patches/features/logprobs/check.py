@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ascend_patches.harness.checks import Case, Check, assert_close, assert_equal
+from ascend_patches.harness.driver import call_with
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.runners import Make, bare_runner, runner_sample
 from ascend_patches.harness.v1 import V1Driver
@@ -32,6 +33,14 @@ def _compare_mode(mode: str, temperature: float, drafts: list[int], device: torc
     table = runner_sample(bare_runner(driver, mode), driver, _logits(driver)).logprobs_tensors
     for row in table.logprobs:
         assert_close(row[1:], _scores(mode, temperature))
+
+
+def _score_a_forbidden_token(device: torch.device) -> None:
+    driver = V1Driver([Request(drafts=[0], temperature=1.5, logprobs=3)], 3, device)
+    logits, runner = _logits(driver), bare_runner(driver, "processed_logits")
+    logits[:, 2] = -torch.inf  # as a grammar leaves it
+    table = runner_sample(runner, driver, logits).logprobs_tensors
+    assert_equal(table.logprobs[0, -1].item(), -torch.inf)
 
 
 def _score_a_prompt(device: torch.device) -> None:
@@ -73,6 +82,33 @@ def _compare_ranks(drafts: list[int], device: torch.device) -> None:
     assert_close(table.logprobs, _scores("raw_logprobs")[[1, 0]].repeat(driver.step_rows, 1))
 
 
+def _score_a_padded_prompt(known: int, device: torch.device) -> None:
+    """The step has the prompt's last token and three draft tokens, after `known` in a chunk."""
+    from vllm.v1.worker.gpu.sample.prompt_logprob import PromptLogprobsWorker
+
+    driver = v2_driver([Request([1] * (known + 1), prompt_logprobs=1)], 3, device)
+    scorer = call_with(PromptLogprobsWorker, max_num_reqs=1, device=device)
+    scorer.add_request("0", 0, driver.params_of(driver.requests[0]))
+    tokens, length = driver.ints([1] * (known + 5))[None], np.array([known + 1])
+    for done, scheduled in [(0, known), (known, 4)][not known :]:
+        batch = SimpleNamespace(
+            req_ids=["0"],
+            idx_mapping=driver.ints([0]),
+            idx_mapping_np=np.array([0]),
+            num_tokens=scheduled,
+            num_scheduled_tokens=np.array([scheduled]),
+            num_computed_prefill_tokens_np=np.array([done]),
+            prefill_len_np=length,
+            query_start_loc=driver.ints([0, scheduled]),
+            query_start_loc_np=np.array([0, scheduled]),
+        )
+        hidden = _ROW.to(device).repeat(scheduled, 1)
+        tables = scorer.compute_prompt_logprobs(
+            lambda rows: rows, hidden, batch, tokens, driver.ints([done]), length
+        )
+    assert_equal([len(table.logprobs) for table in tables.values()], [known] if known else [])
+
+
 def _v1_cases(device: torch.device) -> Iterator[Case]:
     from vllm import SamplingParams
 
@@ -84,6 +120,7 @@ def _v1_cases(device: torch.device) -> Iterator[Case]:
         if hasattr(SamplingParams, "logprob_token_ids"):
             run = partial(_compare_chosen, V1Driver, drafts, device)
             yield Case(f"chosen ids beside the best tokens{suffix}", run)
+    yield Case("a forbidden token, with a draft token", partial(_score_a_forbidden_token, device))
     yield Case("a prompt's logits", partial(_score_a_prompt, device))
     yield Case("draft tokens' logprobs reach the scheduler", partial(_hand_over_drafts, device))
 
@@ -97,6 +134,9 @@ def _v2_cases(device: torch.device) -> Iterator[Case]:
         yield Case(
             "chosen ids, with a draft token", partial(_compare_chosen, v2_driver, [0], device)
         )
+        for known, name in ((0, "a prompt of one token"), (2, "a prompt's last token")):
+            run = partial(_score_a_padded_prompt, known, device)
+            yield Case(f"{name}, padded with draft tokens", run)
 
 
 CHECKS = {"v1_logprobs": Check(_v1_cases), "v2_logprobs": Check(_v2_cases)}

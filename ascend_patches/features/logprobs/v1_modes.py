@@ -1,5 +1,6 @@
 """Makes vllm-ascend's V1 runner report logprobs in the engine's mode, with draft tokens too."""
 
+from math import inf
 from typing import Any
 
 from torch import Tensor
@@ -32,6 +33,9 @@ def score_drafts(
 ) -> Any:
     """From 0.20, vllm-ascend passes a greedy batch's processed logits in a tuple."""
     target = target[0] if isinstance(target, tuple) else target
+    if self.is_processed_logprobs_mode:
+        # 0.23 makes -inf finite, so a token that a grammar forbids would have a logprob.
+        target = target.masked_fill(logits[metadata.target_logits_indices] == -inf, -inf)
     return original(self, count, metadata, logits, target, *rest)
 
 

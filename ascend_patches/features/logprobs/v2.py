@@ -34,6 +34,32 @@ def score_drafts(
     )
 
 
+def score_prompts(
+    original: Any,
+    self: Any,
+    logits_fn: Any,
+    hidden_states: Tensor,
+    input_batch: Any,
+    all_token_ids: Tensor,
+    num_computed_tokens: Tensor,
+    prompt_lens: Any,
+) -> Any:
+    """The scheduler pads a prompt's last token with draft tokens, and vLLM scores those too."""
+    batch = input_batch
+    tables = original(
+        self, logits_fn, hidden_states, batch, all_token_ids, num_computed_tokens, prompt_lens
+    )
+    for name, table in list(tables.items()):
+        row = batch.req_ids.index(name)
+        end = batch.num_computed_prefill_tokens_np[row] + batch.num_scheduled_tokens[row]
+        padding = int(end - prompt_lens[batch.idx_mapping_np[row]])
+        if padding >= len(table.logprobs):
+            del tables[name]
+        elif padding > 0:
+            tables[name] = type(table)(*(part[:-padding] for part in table[:3]))
+    return tables
+
+
 def gather_logprobs_310p(
     original: Any, logprobs: Tensor, num_logprobs: int, token_ids: Tensor
 ) -> Any:

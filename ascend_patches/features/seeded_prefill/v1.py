@@ -11,17 +11,23 @@ from ascend_patches.features.noise.ops import host_generator
 _RUNNERS_REWIND = 4
 
 
+def draw_ahead(
+    original: Any, self: Any, b_s: int, head_dim: int, generators: dict[int, Generator]
+) -> None:
+    """With enable_async_exponential the noise is drawn before the model runs."""
+    self._ascend_offsets = {row: generator.get_offset() for row, generator in generators.items()}
+    original(self, b_s, head_dim, generators)
+
+
 def sample(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
-    generators = self.input_batch.generators
-    # With enable_async_exponential the noise, `q`, was drawn before this.
-    if not (generators and self.num_discarded_requests) or hasattr(
-        self.sampler.topk_topp_sampler, "q"
-    ):
+    generators, earlier = self.input_batch.generators, vars(self.sampler).pop("_ascend_offsets", {})
+    if not (generators and self.num_discarded_requests):
         return original(self, logits, spec_decode_metadata)
-    rows = self.discard_request_indices.np[: self.num_discarded_requests].tolist()
-    on_device: list[Generator] = [generators[row] for row in rows if row in generators]
+    discarded = self.discard_request_indices.np[: self.num_discarded_requests].tolist()
+    rows = [row for row in discarded if row in generators]
+    on_device: list[Generator] = [generators[row] for row in rows]
     on_host = list(map(host_generator, on_device)) if runtime.profile.name == "310p" else []
-    offsets = [generator.get_offset() for generator in on_device]
+    offsets = [earlier.get(row, generators[row].get_offset()) for row in rows]
     states = [generator.get_state() for generator in on_host]
     output = original(self, logits, spec_decode_metadata)
     for generator, offset in zip(on_device, offsets, strict=True):

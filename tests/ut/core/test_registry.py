@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from ascend_patches.core.facts import Facts
-from ascend_patches.core.gates import decide_all
+from ascend_patches.core.gates import decide_all, holds
 from ascend_patches.core.registry import loader
 from ascend_patches.core.settings import Settings
 from ascend_patches.device.profiles import PROFILES
@@ -177,6 +177,7 @@ def test_pyyaml_needs_no_libyaml(bare, master):
 def test_a_newer_built_in_patch_gives_way_to_a_sites_id_and_to_its_replacement(bare):
     on_0_23 = ("--vllm", "0.23.0", "--vllm-ascend", "0.23.0", "--device", "910b")
     applies = {r["id"] for r in bare.json("status", *on_0_23)["patches"] if r["state"] == "pending"}
+    facts = Facts(Version("0.23"), PROFILES["910b"], Version("0.23"))
     newer, symbol = next(
         (found.id, its.symbol)
         for found in loader.load()
@@ -184,14 +185,12 @@ def test_a_newer_built_in_patch_gives_way_to_a_sites_id_and_to_its_replacement(b
         if found.since
         and found.id in applies
         and its.action == "replace"
-        and not any(vars(its.when).values())
+        and holds(its.when, facts)
     )
     ours = loader.load([declared(bare, patch(id=newer))])
     assert [found.source for found in ours if found.id == newer] == [bare.registry]
     ours = loader.load([declared(bare, patch(target(symbol.path, module=symbol.module)))])
-    decisions = decide_all(
-        ours, Facts(Version("0.23"), PROFILES["910b"], Version("0.23")), Settings()
-    )
+    decisions = decide_all(ours, facts, Settings())
     assert (decisions["mine"].state, decisions[newer].reason) == (
         "pending",
         f"mine replaces {symbol}",

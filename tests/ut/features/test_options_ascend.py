@@ -48,9 +48,14 @@ FAULTS = {
         "draft tokens' logprobs reach the scheduler": ">=0.14,<0.19",
         "chosen ids beside the best tokens": ">=0.20,<0.31",
         "chosen ids beside the best tokens" + DRAFT: ">=0.20,<0.31",
+        "a forbidden token" + DRAFT: "==0.23.*",
         "a prompt's logits": "<0.26",
     },
-    ("910b", "v2_logprobs"): {"chosen ids" + DRAFT: "==0.26.*"},
+    ("910b", "v2_logprobs"): {
+        "chosen ids" + DRAFT: "==0.26.*",
+        "a prompt of one token, padded with draft tokens": ">=0.25",
+        "a prompt's last token, padded with draft tokens": ">=0.25",
+    },
     ("310p", "v2_logprobs"): {"ranks count from 1": ">=0.35"},
     ("910b", "v1_thinking_budget"): {
         "the budget is spent": ">=0.21,<0.27",
@@ -69,12 +74,21 @@ FAULTS = {
     },
     ("310p", "v1_reduce_sample"): {"top-k, in the last shard": ">=0.20,<0.30"},
     ("910b", "v2_fp32_logits"): {"a small bias": "==0.26.*", "a low temperature": "==0.26.*"},
-    ("910b", "v1_seeded_prefill"): {"a prompt in three steps": "<0.31"},
+    ("910b", "v1_seeded_prefill"): {
+        "a prompt in three steps": "<0.31",
+        "noise drawn ahead": "<0.25",
+    },
+    ("310p", "v2_seeded_prefill_310p"): {
+        "a prompt in three steps": ">=0.35",
+        "beside draft tokens": ">=0.35",
+        "a preempted request": ">=0.35",
+    },
     ("310p", "v1_seeded_prefill"): {"a preempted request": "<0.31"},
     ("910b", "v1_grammar_rows"): {"a grammar beside a free request": "<0.14"},
     ("910b", "grammar_after_reasoning"): {
         "a draft token ends the reasoning": "<0.25",
         "the grammar goes on from that step": "<0.26",
+        "the next step is already scheduled": "<0.14",
     },
     ("910b", "v1_async_history"): {"a custom logits processor sees it": "<0.31"},
 }
