@@ -175,6 +175,56 @@ patches:
         wrap: ascend_patches.features.step.v2:call_with_drafts
         optional: true
 
+  - id: v2_step_310p
+    since: "0.2"
+    effect: speed
+    summary: sampling reads the logits once and never sorts them
+    symptom: >-
+      On the 310P's V2 runner, sampling takes a large share of a decode step, above all with top_k,
+      top_p or draft tokens.
+    why: >-
+      The sampler copies, scales and sorts every logit, draws noise for each, and waits for the device
+      on the way. The patch finds a row's few candidates, and draws with one random number.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sampler.py
+    remove_when: The 310P's V2 sampler filters and draws without a pass over fp32 logits.
+    notes: >-
+      A request with a seed keeps its tokens. One without gets other tokens than before, from the
+      same distribution. docs/sampling-step.md lists the batches that go to the release's own step.
+    operation: step
+    device: [310p]
+    needs: [vllm_ascend]
+    skip:
+      - vllm_ascend: "<0.35"
+        reason: this vllm-ascend's V2 sampler for the 310P is missing or early; v1_step serves V1
+    watches:
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._apply_postprocess
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.apply_sampling_params
+      - vllm_ascend._310p.worker.v2.sample.temperature:apply_temperature
+      - vllm_ascend._310p.worker.v2.sample.min_p:apply_min_p
+    uses:
+      - vllm.v1.outputs:LogprobsTensors
+      - vllm.v1.worker.gpu.sample.output:{SamplerOutput, SamplerOutput.sampled_token_ids}
+      - vllm.v1.worker.gpu.input_batch:InputBatch.{num_reqs, idx_mapping_np, expanded_idx_mapping,
+        expanded_local_pos, cu_num_logits_np, logits_indices, input_ids, seq_lens}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.gpu
+      - vllm.v1.worker.gpu.sample.states:SamplingStates.{temperature, min_p}
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{vocab_size, sampling_states,
+        _temperature_np, _top_k_np, _top_p_np, _min_p_np, _seeds_set, _use_allowed, _use_logit_bias,
+        _batch_max_num_logprobs, needs_cpu_token_history}
+    targets:
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
+        params: [self, logits, input_batch]
+        wrap: ascend_patches.features.step.v2_310p:call
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.add_request
+        params: [self, req_idx, sampling_params]
+        wrap: ascend_patches.features.step.v2_310p:add_request
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.rejection_sampler:RejectionSampler310V2.__call__
+        params: [self, logits, input_batch, draft_logits]
+        wrap: ascend_patches.features.step.v2_310p:call_with_drafts
+        optional: true
+
   - id: v1_grammar_mask
     since: "0.2"
     effect: speed
@@ -1269,10 +1319,10 @@ patches:
         wrap: ascend_patches.features.logprobs.v2:score_drafts
       - target: vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs
         vllm: ">=0.25"
+        needs: [triton]
         params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
                  prompt_lens]
         wrap: ascend_patches.features.logprobs.v2:score_prompts
-        optional: true
       - target: vllm_ascend._310p.worker.v2.sample.logprob:gather_logprobs
         when: [310p_v2_has_options]
         params: [logprobs, num_logprobs, token_ids]
@@ -1550,6 +1600,7 @@ patches:
       - target: vllm_ascend._310p.worker.v2.rejection_sampler:RejectionSampler310V2.__call__
         params: [self, logits, input_batch, draft_logits]
         wrap: ascend_patches.features.seeded_prefill.v2_310p:sample_with_drafts
+        optional: true
 
   - id: v1_grammar_rows
     since: "0.2"

@@ -54,8 +54,7 @@ def workers() -> list[dict[str, Any]]:
 
 
 def _report_forever(manager: Manager) -> None:
-    # Front ends and engine cores load plugins too, but have no rank and sample nothing.
-    while manager.facts is None or (_rank() is None and not runtime.calls):
+    while manager.facts is None or not _is_a_worker():
         time.sleep(_INTERVAL_SECONDS)
     lock, written, written_at, failing = None, None, 0.0, False
     while True:
@@ -78,6 +77,12 @@ def _report_forever(manager: Manager) -> None:
                 )
             failing = True
         time.sleep(_INTERVAL_SECONDS)
+
+
+def _is_a_worker() -> bool:
+    """Front ends and engine cores call patches too, but in an engine only a worker has a rank."""
+    is_in_an_engine = "vllm.v1.engine.core" in sys.modules
+    return _rank() is not None or (bool(runtime.calls) and not is_in_an_engine)
 
 
 def _rank() -> int | None:

@@ -61,8 +61,11 @@ class V2Driver(Driver):
     def advance(self, tokens: list[list[int]]) -> None:
         for request, new in zip(self.requests, tokens, strict=True):
             request.output += new
-        if worker.is_310p():
-            return self._join(range(len(tokens)))  # the 310P's runner keeps histories on the host
+        if worker.is_310p():  # its runner keeps histories on the host
+            generators = dict(getattr(self.sampler, "_source_generators", {}))
+            self._join(range(len(tokens)))
+            getattr(self.sampler, "_source_generators", {}).update(generators)
+            return
         width = max(1, *map(len, tokens))
         owner = getattr(self.sampler, "penalties_state", self.sampler)
         if not hasattr(owner, "output_bin_counts"):

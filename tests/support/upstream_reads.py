@@ -72,7 +72,8 @@ class Module:
                 home, name = module(self.root, ".".join(parts[:count])), parts[count]
                 if name in home.defined:
                     return home, home.defined[name]
-                return home.ours(home.imports[name]) if name in home.imports else None
+                source = home.imports.get(name)
+                return home.ours(source) if source != dotted else None  # else its own submodule
         return None
 
     def is_open(self, annotation):

@@ -62,7 +62,7 @@ def _compare_chunks(drafts: list[int], device: torch.device) -> None:
 
 def _come_back(device: torch.device) -> None:
     first, *later = _v2_tokens([], 1, [], device)
-    assert_equal(_v2_tokens([first], 2, [], device)[:2], later)
+    assert_equal(_v2_tokens([first], 1, [], device)[:2], later)
 
 
 def _v2_cases(device: torch.device) -> Iterator[Case]:

@@ -35,5 +35,5 @@ def _workload(make: batches.MakeDriver, device: torch.device) -> Workload:
 
 CHECKS = {
     patch: Check(partial(_cases, make), partial(_workload, make))
-    for patch, make in (("v1_step", V1Driver), ("v2_step", V2Driver))
+    for patch, make in (("v1_step", V1Driver), ("v2_step", V2Driver), ("v2_step_310p", V2Driver))
 }

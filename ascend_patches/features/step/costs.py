@@ -19,10 +19,27 @@ class Parts(NamedTuple):
     wide_top_p: int
     several_kinds: int
     logprobs: int
+    processed_logprobs: int  # on top of those; a count of torch calls, not a measurement
 
 
-_KERNELS = Parts(10, too_wide_for_kernels=46, wide=18, wide_top_p=0, several_kinds=12, logprobs=6)
-_TORCH = Parts(56, too_wide_for_kernels=0, wide=40, wide_top_p=89, several_kinds=12, logprobs=55)
+_KERNELS = Parts(
+    10,
+    too_wide_for_kernels=46,
+    wide=18,
+    wide_top_p=0,
+    several_kinds=12,
+    logprobs=6,
+    processed_logprobs=25,
+)
+_TORCH = Parts(
+    56,
+    too_wide_for_kernels=0,
+    wide=40,
+    wide_top_p=89,
+    several_kinds=12,
+    logprobs=55,
+    processed_logprobs=25,
+)
 _RELEASE_LOGPROBS, _LEAVING_ROWS = 35, 25
 # By whether the release sorts: its launches, and the logits that it gets through during one.
 _RELEASE = {True: (45, 180_000), False: (12, 1_400_000)}

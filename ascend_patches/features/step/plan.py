@@ -62,6 +62,7 @@ class Plan:
     """Each kind of row is drawn by itself. `order` then picks from their tokens, end to end."""
 
     rows: int
+    options: Options
     narrow: Group | None = None  # rows with a top-k; it covers every row, which spares a copy
     wide: Group | None = None  # rows without
     # These are for a batch of several kinds.
@@ -83,17 +84,24 @@ def width_for(top_k: int, vocab: int) -> int:
     return min(top_k + top_k // 2 + 16, vocab)
 
 
-def make(options: Options, vocab: int, device: torch.device, logprobs: bool = False) -> Plan | None:
-    """Return None for a batch that the release's own step serves as fast."""
+def make(options: Options, vocab: int, device: torch.device, logprobs: str = "") -> Plan | None:
+    """Return None for a batch that the release's own step serves as fast.
+
+    `logprobs` is vLLM's mode, if some request wants them.
+    """
     temperature, top_k, top_p, _, seeded = options
     greedy, has_k = temperature < GREEDY_BELOW, top_k < vocab
-    left = ~greedy & (seeded | np.where(has_k, top_k > MAX_TOP_K, top_p < MIN_TOP_P))
+    # Processed logprobs need the mass of the whole nucleus, which a draw by tries never learns.
+    is_processed = logprobs.startswith("processed")
+    least_p = 1 if is_processed else MIN_TOP_P
+    left = ~greedy & (seeded | np.where(has_k, top_k > MAX_TOP_K, top_p < least_p))
     narrow, wide = ~(greedy | left) & has_k, ~(greedy | left | has_k)
     rows, served, has_p = len(left), int(np.count_nonzero(~left)), top_p < 1
     is_uniform = narrow.all() or wide.all() or greedy.all()
     limits, any_narrow, any_wide = np.where(narrow, top_k, 1), narrow.any(), wide.any()
     width, wide_p = width_for(int(limits.max()), vocab), any_wide and (wide & has_p).any()
-    needs = (any_narrow, width > KERNEL_WIDTH, any_wide, wide_p, not is_uniform, logprobs)
+    kinds_of_rows = (any_narrow, width > KERNEL_WIDTH, any_wide, wide_p, not is_uniform)
+    needs = (*kinds_of_rows, bool(logprobs), is_processed)
     sorts = bool((has_k | has_p).any())
     if 2 * served < rows or not costs.is_worth_it(
         costs.Parts(*map(int, needs)), served, vocab, sorts, served < rows
@@ -105,15 +113,16 @@ def make(options: Options, vocab: int, device: torch.device, logprobs: bool = Fa
     if any_wide:
         wide_group = group_of(options.of_rows(wide), _tries_for(top_p[wide].min()), device)
     if is_uniform:
-        return Plan(rows, narrow_group, wide_group)
+        return Plan(rows, options, narrow_group, wide_group)
     kinds = [np.flatnonzero(kind) for kind in (wide, greedy, left)]
     order, apart = np.arange(rows), np.concatenate(kinds)
     order[apart] = np.arange(len(apart)) + (rows if narrow_group else 0)
     parts = upload(np.concatenate([apart, order]), device).split([*map(len, kinds), rows])
     wide_rows, greedy_rows, left_rows, on_device = (part if len(part) else None for part in parts)
     return Plan(
-        rows, narrow_group, wide_group, wide_rows, greedy_rows, left_rows, kinds[-1], on_device
-    )
+        rows, options, narrow_group, wide_group,
+        wide_rows, greedy_rows, left_rows, kinds[-1], on_device,
+    )  # fmt: skip
 
 
 def group_of(options: Options, size: int, device: torch.device) -> Group:

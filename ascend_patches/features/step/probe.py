@@ -69,6 +69,6 @@ def _workload(make: batches.MakeDriver, model: Model) -> Workload:
 
 
 PROBES = {
-    f"{runner}_step": Probe({runner}, partial(_compare, make), partial(_workload, make), True)
-    for runner, make in (("v1", V1Driver), ("v2", V2Driver))
+    patch: Probe({patch[:2]}, partial(_compare, make), partial(_workload, make), True)
+    for patch, make in (("v1_step", V1Driver), ("v2_step", V2Driver), ("v2_step_310p", V2Driver))
 }

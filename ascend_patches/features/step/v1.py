@@ -59,22 +59,22 @@ def forward(
     original: Any, self: Any, logits: Tensor, sampling_metadata: Any, *args: Any, **kwargs: Any
 ) -> Any:
     metadata = sampling_metadata
-    batch: _Batch | None = None if args or kwargs else _batch_of(self, logits, metadata)
+    batch: _Batch | None = None if args or kwargs else _batch_of(logits, metadata)
     if batch and not batch.plain:
         batch.plain.append(_plain_plan(self, batch, metadata, logits.device))
     planned: Plan | None = batch.plain[0] if batch else None
     if not (planned and planned.rows == logits.shape[0]):
         return original(self, logits, metadata, *args, **kwargs)
-    count, processed, left = metadata.max_num_logprobs, logits, None
+    count, processed, left, filtered = metadata.max_num_logprobs, logits, None, None
     if _edits(metadata) or any(map(_is_active, metadata.logitsprocs.non_argmax_invariant)):
         processed = logits.to(torch.float32, copy=count is not None)
         processed = self.apply_logits_processors(processed, metadata, False)
     if planned.left_rows is not None:
-        left = _released_draw(self, processed, metadata, planned)
+        left, filtered = _released_draw(self, processed, metadata, planned)
     tokens = ops.sample(processed, planned, torch.int32, left)
     if count is None:
         return SamplerOutput(tokens[:, None], None)
-    found = logprobs.of_tokens(logits, tokens, count, self.logprobs_mode)
+    found = ops.score(logits, processed, planned, tokens, count, self.logprobs_mode, filtered)
     return SamplerOutput(tokens[:, None], LogprobsTensors(*found))
 
 
@@ -88,9 +88,7 @@ def forward_with_drafts(
 ) -> Any:
     sampling, count = sampling_metadata, sampling_metadata.max_num_logprobs
     step: _WithDrafts | None = None
-    batch: _Batch | None = (
-        _batch_of(self.sampler, logits, sampling) if draft_probs is None else None
-    )
+    batch: _Batch | None = _batch_of(logits, sampling) if draft_probs is None else None
     # vLLM 0.13 wants the logprobs of accepted tokens alone, which takes a wait for the device.
     if count is not None and not hasattr(LogprobsTensors, "filter"):
         batch = None
@@ -101,24 +99,26 @@ def forward_with_drafts(
         step = batch.with_drafts
     if not (step and step.plan.rows == logits.shape[0]):
         return original(self, metadata, draft_probs, logits, sampling)
-    if step.regrouped is None:
-        tokens = ops.sample(logits, step.plan, torch.int32)
-    else:
+    processed, mode = logits, self.sampler.logprobs_mode
+    if step.regrouped is not None:
         processed = logits[step.regrouped].float()
         of_drafts, last = processed.tensor_split([len(metadata.draft_token_ids)])
         # A copy onto itself costs nothing, and that is what processors return.
         last.copy_(self.sampler.apply_logits_processors(last, sampling, True))
         of_drafts.copy_(self.apply_logits_processors(of_drafts, sampling, metadata))
-        tokens = ops.sample(processed, step.plan, torch.int32)[step.back]
+    drawn = ops.sample(processed, step.plan, torch.int32)
+    tokens = drawn if step.back is None else drawn[step.back]
     accepted = drafts.accept(tokens, metadata.draft_token_ids, step.layout)
     if count is None:
         return SamplerOutput(accepted, None)
-    found = logprobs.of_tokens(logits, tokens, count, self.sampler.logprobs_mode)
     rows = step.layout.rows.flatten()
+    if step.back is not None and mode.startswith("processed"):
+        tokens, rows = drawn, step.back[rows]
+    found = ops.score(logits, processed, step.plan, tokens, count, mode)
     return SamplerOutput(accepted, LogprobsTensors(*(part[rows] for part in found)))
 
 
-def _batch_of(sampler: Any, logits: Tensor, metadata: Any) -> _Batch | None:
+def _batch_of(logits: Tensor, metadata: Any) -> _Batch | None:
     batch: _Batch | None = getattr(metadata, "_ascend_batch", None)
     if batch is None or logits.shape[1] != batch.vocab or not logits.shape[0]:
         return None
@@ -130,11 +130,7 @@ def _batch_of(sampler: Any, logits: Tensor, metadata: Any) -> _Batch | None:
         thinking and thinking.has_tracked_requests()
     ):
         return None
-    return (
-        batch
-        if count is None or logprobs.serves(sampler.logprobs_mode, count, batch.vocab)
-        else None
-    )
+    return batch if count is None or logprobs.serves(count, batch.vocab) else None
 
 
 def _edits(metadata: Any) -> bool:
@@ -175,13 +171,13 @@ def _options_of(sampler: Any, batch: _Batch, metadata: Any) -> Options | None:
     return Options(batch.temperature, batch.top_k, batch.top_p, min_p, seeded)
 
 
-def _make(options: Options, batch: _Batch, metadata: Any, device: torch.device) -> Plan | None:
-    return plan.make(options, batch.vocab, device, metadata.max_num_logprobs is not None)
+def _mode(sampler: Any, metadata: Any) -> str:
+    return "" if metadata.max_num_logprobs is None else str(sampler.logprobs_mode)
 
 
 def _plain_plan(sampler: Any, batch: _Batch, metadata: Any, device: torch.device) -> Plan | None:
     options = _options_of(sampler, batch, metadata)
-    planned = _make(options, batch, metadata, device) if options else None
+    planned = plan.make(options, batch.vocab, device, _mode(sampler, metadata)) if options else None
     if options and planned and planned.left_rows is not None:
         # The release's min-p, and noise that it draws ahead, are for the whole batch.
         draws_ahead = getattr(_ascend_config(sampler), "enable_async_exponential", False)
@@ -190,15 +186,17 @@ def _plain_plan(sampler: Any, batch: _Batch, metadata: Any, device: torch.device
     return planned
 
 
-def _released_draw(sampler: Any, logits: Tensor, metadata: Any, planned: Plan) -> Tensor:
-    """A seeded row keeps its tokens, since the release draws it as it would in any batch."""
+def _released_draw(sampler: Any, logits: Tensor, metadata: Any, planned: Plan) -> Any:
+    """A seeded row keeps its tokens, since the release draws it as it would in any batch.
+
+    Return the tokens and, in a processed mode, their rows.
+    """
     assert planned.left is not None
     rows, generators = planned.left_rows, metadata.generators
     own = {n: generators[row] for n, row in enumerate(planned.left.tolist()) if row in generators}
     k, p = (None if limit is None else limit[rows] for limit in (metadata.top_k, metadata.top_p))
     scaled = sampler.apply_temperature(logits[rows].float(), metadata.temperature[rows], True)
-    tokens: Tensor = sampler.topk_topp_sampler(scaled, own, k, p)[0]
-    return tokens
+    return sampler.topk_topp_sampler(scaled, own, k, p)
 
 
 def _plan_with_drafts(
@@ -220,7 +218,8 @@ def _plan_with_drafts(
         order = np.concatenate([np.delete(np.arange(len(requests)), last), last])
         requests = requests[order]
         regrouped, back = upload(np.stack([order, order.argsort()]), device)
-    planned = _make(options.of_rows(requests), batch, metadata, device)
+    mode = _mode(rejection.sampler, metadata)
+    planned = plan.make(options.of_rows(requests), batch.vocab, device, mode)
     if not planned or planned.left_rows is not None:
         return None
     layout = drafts.layout(counts, counts.cumsum() - counts, counts.max() + 1, device)

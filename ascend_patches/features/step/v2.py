@@ -134,19 +134,17 @@ def _plan_for(
     sampler: Any, state: _State, slots: Array, rows: Array, logits: Tensor
 ) -> Plan | None:
     states, chosen_ids = sampler.sampling_states, sampler.logprob_token_ids_state
-    vocab, mode = states.vocab_size, sampler.logprobs_mode
+    vocab, mode = states.vocab_size, sampler.logprobs_mode if state.logprobs >= 0 else ""
     if (
         not len(slots)
         or stepping_aside.is_needed()
         or chosen_ids.max_num_token_ids(slots)
-        or (state.logprobs >= 0 and not logprobs.serves(mode, state.logprobs, vocab))
+        or (mode and not logprobs.serves(state.logprobs, vocab))
     ):
         return None
     numbers = (states.temperature, states.top_k, states.top_p, states.min_p)
     by_slot = Options(*(number.np for number in numbers), states.seeds_set)  # type: ignore[call-arg]
-    planned = plan.make(
-        by_slot.of_rows(slots.repeat(rows)), vocab, logits.device, state.logprobs >= 0
-    )
+    planned = plan.make(by_slot.of_rows(slots.repeat(rows)), vocab, logits.device, mode)
     has_drafts = rows.max() > 1
     return None if planned and has_drafts and planned.left_rows is not None else planned
 
@@ -154,14 +152,14 @@ def _plan_for(
 def _draw(
     sampler: Any, state: _State, logits: Tensor, batch: Any, inputs: Tensor | None
 ) -> tuple[Tensor, Any]:
-    planned, processed, left = state.plan, logits, None
+    planned, processed, left, filtered = state.plan, logits, None, None
     assert planned is not None
     if state.edits or planned.left_rows is not None:
         arguments = _arguments(state, batch, inputs)
         if (rows := planned.left_rows) is not None:
             # A seeded row keeps its tokens, since the release draws it as it would in any batch.
             own = (a[rows] if torch.is_tensor(a) else a[planned.left] for a in arguments)
-            left = sampler.sample(logits[rows], *own)[0]
+            left, filtered = sampler.sample(logits[rows], *own, return_logprobs=state.logprobs >= 0)
         if state.edits:
             editor = copy.copy(sampler)
             editor.sampling_states = _WithoutFilters(sampler.sampling_states)
@@ -169,7 +167,8 @@ def _draw(
     tokens = ops.sample(processed, planned, torch.int64, left)
     if state.logprobs < 0:
         return tokens, None
-    found = logprobs.of_tokens(logits, tokens, state.logprobs, sampler.logprobs_mode)
+    mode = sampler.logprobs_mode
+    found = ops.score(logits, processed, planned, tokens, state.logprobs, mode, filtered)
     starts = batch.cu_num_logits_np.tolist() if planned.rows != batch.num_reqs else None
     return tokens, LogprobsTensors(*found, starts)
 

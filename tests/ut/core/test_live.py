@@ -72,7 +72,7 @@ def comes_to_show(world, expected):
 
 
 def test_workers_are_shown_by_rank_with_their_calls_and_a_front_end_is_not(world, start_worker):
-    start_worker("pass")
+    start_worker("sys.modules['vllm.v1.engine.core'] = types; scores.scale(1)")
     second, first = (start_worker(JOIN_AS_RANK.format(rank)) for rank in (1, 0))
     comes_to_show(world, {first.pid: (0, "applied", 0), second.pid: (1, "applied", 0)})
     tell(second, "scores.scale(1); scores.scale(2)")

@@ -48,7 +48,6 @@ FAULTS = {
         "draft tokens' logprobs reach the scheduler": ">=0.14,<0.19",
         "chosen ids beside the best tokens": ">=0.20,<0.31",
         "chosen ids beside the best tokens" + DRAFT: ">=0.20,<0.31",
-        "a forbidden token" + DRAFT: "==0.23.*",
         "a prompt's logits": "<0.26",
     },
     ("910b", "v2_logprobs"): {

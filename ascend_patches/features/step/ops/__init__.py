@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ascend_patches.core import runtime
 from ascend_patches.device.tensors import check_logits, upload
+from ascend_patches.features.step.ops import logprobs, processed
 from ascend_patches.features.step.ops.narrow import draw as draw_narrow
 from ascend_patches.features.step.ops.wide import draw as draw_wide
 from ascend_patches.features.step.plan import Plan
@@ -29,6 +30,16 @@ def sample(logits: Tensor, plan: Plan, dtype: torch.dtype, left: Tensor | None =
     check_logits(logits, plan.rows)
     uniforms = uniforms_for(plan, logits.device) if plan.narrow or plan.wide else logits
     return draw(logits, plan, uniforms, dtype, left)
+
+
+def score(
+    raw: Tensor, edited: Tensor, plan: Plan, tokens: Tensor, count: int, mode: str,
+    left: Tensor | None = None,
+) -> logprobs.Logprobs:  # fmt: skip
+    """The tokens' logprobs in vLLM's `mode`. `edited` are the logits that `sample` got."""
+    if mode.startswith("raw"):
+        return logprobs.of_tokens(raw, tokens, count, mode)
+    return processed.of_tokens(edited, plan, tokens, count, mode, left)
 
 
 def draw(

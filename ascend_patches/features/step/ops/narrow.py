@@ -5,13 +5,14 @@ The best `width` tokens all lie in the `width` blocks that have the highest maxi
 
 import functools
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ascend_patches.core import runtime
 from ascend_patches.device import backend
 from ascend_patches.features.step.columns import KERNEL_WIDTH, MARGIN, OPERATION, SCALE
-from ascend_patches.features.step.plan import Group
+from ascend_patches.features.step.plan import Group, Options, group_of
 
 _KERNELS = "ascend_patches.features.step.kernels.candidates"
 # A shorter row is sorted at once. A longer one has more blocks than a core's buffer holds.
@@ -28,6 +29,30 @@ def draw(logits: Tensor, group: Group, uniforms: Tensor, dtype: torch.dtype) -> 
     """`logits [rows, vocab]` and `uniforms [rows]` to tokens `[rows]`."""
     preferred = _with_triton if suits_kernels(logits, group.size) else _with_torch
     return backend.run(OPERATION, preferred, _with_torch, logits, group, uniforms, dtype)
+
+
+def best(logits: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """`best_with_torch`, on the back end that serves."""
+    preferred = unscaled_with_triton if suits_kernels(logits, width) else best_with_torch
+    return backend.run(OPERATION, preferred, best_with_torch, logits, width)
+
+
+def kept(values: Tensor, group: Group) -> Tensor:
+    """Scale the best logits `[rows, group.size]`, and put -inf for those that `draw` drops."""
+    scaled = _within_k(values, group)
+    dropped = _mass_so_far(scaled) <= group.mass_to_drop
+    dropped[:, -1] = False
+    return scaled.masked_fill_(dropped, -torch.inf)
+
+
+def unscaled_with_triton(logits: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    table = _no_filter(width, logits.device).expand(logits.shape[0], -1)
+    return best_with_triton(logits, table, width)
+
+
+@functools.lru_cache(maxsize=32)
+def _no_filter(width: int, device: torch.device) -> Tensor:
+    return group_of(Options(*np.array([[1], [width], [1], [0], [0]])), width, device).table
 
 
 def best_with_triton(logits: Tensor, table: Tensor, width: int) -> tuple[Tensor, Tensor]:
@@ -72,6 +97,14 @@ def without_nan(logits: Tensor, infinity: float) -> Tensor:
     return logits.nan_to_num(-torch.inf, infinity, -torch.inf)
 
 
+def _within_k(values: Tensor, group: Group) -> Tensor:
+    """Scaled, and with -inf for what top-k and min-p drop."""
+    dropped = values < values.gather(1, group.place_of_kth)
+    if group.has_min_p:
+        dropped |= values < values[:, -1:] + group.columns[MARGIN]
+    return (values * group.columns[SCALE]).masked_fill_(dropped, -torch.inf)
+
+
 def _mass_so_far(scaled: Tensor) -> Tensor:
     """The only arithmetic that rounds in its own way, so both back ends leave it to torch."""
     return scaled.softmax(1).cumsum(1)
@@ -85,12 +118,9 @@ def _with_triton(logits: Tensor, group: Group, uniforms: Tensor, dtype: torch.dt
 
 
 def _with_torch(logits: Tensor, group: Group, uniforms: Tensor, dtype: torch.dtype) -> Tensor:
-    width, column = group.size, group.columns
+    width = group.size
     values, ids = best_with_torch(logits, width)
-    dropped = values < values.gather(1, group.place_of_kth)
-    if group.has_min_p:
-        dropped |= values < values[:, -1:] + column[MARGIN]
-    mass = _mass_so_far((values * column[SCALE]).masked_fill_(dropped, -torch.inf))
+    mass = _mass_so_far(_within_k(values, group))
     mass -= (mass * (mass <= group.mass_to_drop)).amax(1, keepdim=True)
     # Counted from the top, so that a row whose mass is NaN gives its best token.
     above = (mass > uniforms[:, None] * mass[:, -1:]).sum(1, keepdim=True, dtype=torch.float32)

@@ -8,7 +8,7 @@ import torch
 from ascend_patches.core import runtime
 from ascend_patches.device.launch import Launcher
 from ascend_patches.device.profiles import PROFILES
-from ascend_patches.features.step import costs, ops, plan, reference, warm_up
+from ascend_patches.features.step import audit, costs, ops, plan, reference, warm_up
 from ascend_patches.features.step.columns import OPERATION
 from ascend_patches.features.step.ops import drafts, logprobs
 from tests.support.fixtures.ops import DEVICE
@@ -155,6 +155,45 @@ def test_logprobs_and_ranks(backend, count, mode):
     assert ranks.equal((logits >= logits.gather(1, tokens[:, None].long())).sum(1))
 
 
+@pytest.mark.parametrize(("count", "mode"), [(3, "processed_logprobs"), (60, "processed_logits")])
+@pytest.mark.parametrize(
+    "names", [ROWS, ["default"], ["min-p"], ["greedy"]], ids=lambda n: "+".join(n)[:9]
+)
+def test_processed_logprobs_and_ranks(backend, names, count, mode):
+    rows = [ROWS[name] for name in names if ROWS[name][1] or ROWS[name][2] == 1]
+    logits, options = tied(len(rows), VOCAB).bfloat16(), options_of(rows, VOCAB)
+    planned, on_device = plan.make(options, VOCAB, DEVICE, mode), logits.to(DEVICE)
+    tokens = ops.sample(on_device, planned, torch.int32)
+    found = ops.score(on_device, on_device, planned, tokens, count, mode)
+    ids, scores, ranks = (part.cpu() for part in found)
+    temperature = torch.from_numpy(options.temperature)[:, None]
+    dropped = (reference.probabilities(logits, options) == 0) & (temperature > 0)
+    expected = (logits / temperature.where(temperature > 0, 1)).masked_fill(dropped, -torch.inf)
+    expected = expected.log_softmax(1) if mode.endswith("logprobs") else expected
+    assert ids[:, 0].equal(tokens.cpu())
+    assert all(len(set(row)) == count for row in ids[:, 1:].tolist())
+    torch.testing.assert_close(scores, expected.gather(1, ids.long()))
+    torch.testing.assert_close(scores[:, 1:], expected.topk(count).values)
+    assert ranks.equal((expected >= expected.gather(1, ids[:, :1].long())).sum(1))
+
+
+@pytest.mark.parametrize("backend", ["torch"], indirect=True)
+@pytest.mark.parametrize("name", ROWS)
+def test_the_audit_passes_right_draws_and_no_others(backend, name):
+    logits = torch.cat([tied(12, 600), hard_rows(600)]).to(DEVICE)
+    planned = plan.make(options_of([ROWS[name]] * 20, 600), 600, DEVICE)
+    uniforms = torch.rand(planned.uniforms, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    right, worst = ops.draw(logits, planned, uniforms, torch.int32), logits.argmin(1)
+
+    def verdicts(tokens):
+        return [audit._start(row, logits, planned, uniforms, tokens)() for row in range(20)]
+
+    assert verdicts(right)[:12] == [0] * 12
+    assert not any(verdicts(right))
+    assert verdicts(right + 600)[:12] == [1] * 12
+    assert verdicts(worst)[:12] == [name != "temperature"] * 12
+
+
 def test_draft_tokens_stand_until_the_first_that_was_not_drawn():
     counts = np.array([2, 0, 3, 1, 2])
     layout = drafts.layout(counts, counts.cumsum() - counts, 4, DEVICE)
@@ -217,9 +256,23 @@ def test_a_310p_sorts_no_whole_row_and_never_waits_or_scatters(backend):
 
     planned = plan.make(options_of([*ROWS.values()], 32_000), 32_000, DEVICE)
     with Recorder() as recorded, mock.patch.object(torch.Tensor, "sort", note):
-        logprobs.of_tokens(logits, ops.sample(logits, planned, torch.int32), 5, "raw_logprobs")
+        tokens = ops.sample(logits, planned, torch.int32)
+        for mode in ("raw_logprobs", "processed_logprobs"):
+            ops.score(logits, logits, planned, tokens, 5, mode)
     assert max(lengths) < 2000
-    more = {"amax", "amin", "argmax", "exp", "log", "cat", "flip", "fill", "copy", "clone"}
+    more = {
+        "amax",
+        "amin",
+        "argmax",
+        "exp",
+        "log",
+        "cat",
+        "flip",
+        "fill",
+        "copy",
+        "clone",
+        "_log_softmax",
+    }
     on_the_host = {
         "rand",
         "new_empty",

@@ -1,6 +1,7 @@
 """The step through each release's real samplers, beside that release's own step."""
 
 import copy
+import os
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +18,16 @@ from tests.support.patched_host import on_patched_host
 from tests.support.sampling_paths import DRIVERS, path
 
 VOCAB = 64
-PATHS = [path("v1", "910b"), path("v1", "310p"), path("v2", "910b", releases=">=0.25")]
+PATHS = [
+    path("v1", "910b"),
+    path("v1", "310p"),
+    path("v2", "910b", releases=">=0.25"),
+    path("v2", "310p"),
+]
+
+
+def patch_of(runner, profile):
+    return "v2_step_310p" if (runner, profile) == ("v2", "310p") else f"{runner}_step"
 
 
 def step(runner, requests, logits, mode=None, steps=1):
@@ -31,6 +41,7 @@ def step(runner, requests, logits, mode=None, steps=1):
         if mode:
             driver.sampler.logprobs_mode = mode
             getattr(driver.sampler, "topk_topp_sampler", driver.sampler).logprobs_mode = mode
+            driver.rejection_sampler.is_processed_logprobs_mode = True
         for _ in range(steps):
             tokens.append(driver.sample(logits.clone()))
             driver.advance(tokens[-1])
@@ -41,7 +52,7 @@ def step(runner, requests, logits, mode=None, steps=1):
 def with_and_without(runner, profile, *arguments, **options):
     return [
         on_patched_host(profile, step, runner, *arguments, without=without, **options)
-        for without in ([], [f"{runner}_step"])
+        for without in ([], [patch_of(runner, profile)])
     ]
 
 
@@ -55,14 +66,14 @@ def run_the_check(patch_id):
 
 @pytest.mark.parametrize(("runner", "profile"), PATHS)
 def test_the_check_passes_on_our_step(runner, profile):
-    assert on_patched_host(profile, run_the_check, f"{runner}_step") >= 3
+    assert on_patched_host(profile, run_the_check, patch_of(runner, profile)) >= 3
 
 
 @pytest.mark.parametrize(("runner", "profile"), PATHS)
 def test_seeded_and_greedy_requests_keep_their_tokens_among_others(runner, profile):
     options = [
         batches.DEFAULT,
-        {"temperature": 1.5, "top_k": 30, "seed": 1, "presence_penalty": 1.0},
+        {"temperature": 1.5, "top_k": 30, "seed": 1, "presence_penalty": 2.0},
         {"temperature": 1.0, "top_p": 0.9},
         {"temperature": 2.0, "seed": 2},
         {"frequency_penalty": 2.0, "logit_bias": {5: 9.0}, "bad_words": [[5, 5]]},
@@ -111,7 +122,7 @@ def test_draft_tokens_leave_the_distribution_as_it_is(runner, profile):
 
 
 @pytest.mark.parametrize("drafts", [[], [0, 7]], ids=["no_drafts", "drafts"])
-@pytest.mark.parametrize(("runner", "profile"), PATHS[::2])
+@pytest.mark.parametrize(("runner", "profile"), [*PATHS[::2], PATHS[3]])
 def test_raw_logprobs_are_the_releases_and_ignore_penalties(runner, profile, drafts):
     requests = [Request([9], [1], list(drafts), presence_penalty=0.1, logprobs=n) for n in (3, 1)]
     logits = torch.linspace(0, -20, VOCAB) * torch.arange(1, 3 + 2 * len(drafts))[:, None]
@@ -119,20 +130,63 @@ def test_raw_logprobs_are_the_releases_and_ignore_penalties(runner, profile, dra
     # With draft tokens, the rows after a request's last token are never read.
     read = [0, 1, 3, 4] if drafts and len(ours[0][0]) == 6 else slice(None)
     for actual, expected in zip(ours[0][:3], theirs[0][:3], strict=True):
-        torch.testing.assert_close(actual[read], expected[read])
+        torch.testing.assert_close(actual[read], expected[read], check_dtype=profile != "310p")
     assert ours[0][3:] == theirs[0][3:]
 
 
 @pytest.mark.parametrize(
-    ("options", "mode"),
-    [({"logprobs": 1}, "processed_logprobs"), ({"seed": 3, "drafts": [1]}, None)],
-    ids=["processed_logprobs", "seed_with_drafts"],
+    "drafts", [[], pytest.param([0], marks=pytest.mark.vllm(">=0.14"))], ids=["no_drafts", "drafts"]
 )
-@pytest.mark.parametrize(("runner", "profile"), PATHS[::2])
-def test_other_batches_go_to_the_release(runner, profile, options, mode):
-    requests = batches.requests_of([batches.DEFAULT | options, batches.DEFAULT, batches.DEFAULT], 3)
+@pytest.mark.parametrize(("runner", "profile"), PATHS[:3])
+def test_processed_logprobs_follow_the_penalties_and_the_filters(runner, profile, drafts):
+    options = [batches.DEFAULT, {}, {"temperature": 1.5}, {"temperature": 2.0, "top_k": 2}]
+    if not drafts:
+        options += [batches.DEFAULT | {"seed": 1}, {"temperature": 1.0, "top_p": 0.6}]
+    shared = {"drafts": drafts, "logprobs": 3, "presence_penalty": 0.3}
+    requests = [Request([9], [0], **shared, **own) for own in options]
+    logits = torch.linspace(0, -40, VOCAB).repeat(sum(r.rows for r in requests), 1)
+    found, _, is_ours = on_patched_host(
+        profile, step, runner, requests, logits, "processed_logprobs", steps=0
+    )
+    logits[:, 0] -= 0.3
+    expected = reference.probabilities(logits, batches.options_of(requests, VOCAB)).log().float()
+    greedy = slice(requests[0].rows, 2 * requests[0].rows)
+    expected[greedy] = logits[greedy].log_softmax(1)
+    assert is_ours
+    torch.testing.assert_close(found[1], expected.gather(1, found[0].long()))
+    torch.testing.assert_close(found[1][:, 1:], expected.topk(3).values)
+
+
+@pytest.mark.parametrize(("runner", "profile"), PATHS)
+def test_a_seed_with_draft_tokens_goes_to_the_release(runner, profile):
+    seeded = batches.DEFAULT | {"seed": 3, "drafts": [1]}
+    requests = batches.requests_of([seeded, batches.DEFAULT, batches.DEFAULT], 3)
     logits = batches.long_tailed(sum(r.rows for r in requests), VOCAB, torch.float32)
-    assert not on_patched_host(profile, step, runner, requests, logits, mode)[2]
+    assert not on_patched_host(profile, step, runner, requests, logits)[2]
+
+
+def audit_some_steps(runner, patch_id, drafts, is_sabotaged):
+    from ascend_patches.core import audit, runtime
+
+    with mock.patch.dict(os.environ, ASCEND_PATCHES_AUDIT="1"):
+        manager.cache_clear()
+        manager().start()
+    draw = ops.draw_narrow
+    if is_sabotaged:  # its tokens are allowed, but ignore the random numbers
+        ops.draw_narrow = lambda logits, group, noise, kind: draw(logits, group, noise * 0, kind)
+    requests = batches.requests_of([batches.DEFAULT | {"drafts": drafts, "temperature": 2.0}], 2)
+    logits = batches.long_tailed(2 + 2 * len(drafts), VOCAB, torch.float32)
+    step(runner, requests, logits, steps=3)
+    audit._comparisons(os.getpid()).join()
+    return runtime.audited[patch_id], runtime.mismatched[patch_id]
+
+
+@pytest.mark.parametrize("drafts", [[], [1]], ids=["no_drafts", "drafts"])
+@pytest.mark.parametrize(("runner", "profile"), PATHS)
+def test_the_audit_passes_the_step_and_finds_a_biased_draw(runner, profile, drafts):
+    arguments = (profile, audit_some_steps, runner, patch_of(runner, profile), drafts)
+    assert on_host(*arguments, False) == (4, 0)
+    assert on_host(*arguments, True)[1] >= 3
 
 
 SITE = """
