@@ -1290,21 +1290,22 @@ patches:
     summary: right ranks, and chosen logprobs with draft tokens
     symptom: >-
       On the V2 runner under speculative decoding, `logprob_token_ids` are ignored (0.26), and a
-      prompt can get more logprobs than it has tokens. The 310P gives the best token rank 0.
+      prompt can get more logprobs than it has tokens. The best token has rank 0 on the 310P, and on
+      other chips before 0.26.
     why: >-
       vLLM's rejection sampler does not pass the ids on, its runner takes the padding after a prompt
-      for more prompt, and the 310P's sampler counts only the better tokens. The patch passes the ids
+      for more prompt, and vllm-ascend's samplers count only the better tokens. The patch passes the ids
       on, drops the padding, and counts from 1 as vLLM does.
     upstream: https://github.com/vllm-project/vllm/issues/42592
     remove_when: vLLM leaves the padding out, and the 310P's V2 sampler counts from 1.
     notes: From 0.27 to 0.33, request_checks refuses logprob_token_ids with draft tokens.
     needs: [vllm_ascend]
-    skip: [310p_has_only_v1]
+    skip: [v1_is_forced, 310p_has_only_v1]
     uses:
       - vllm.v1.worker.gpu.input_batch:InputBatch.{cu_num_logits_np, expanded_idx_mapping,
         expanded_local_pos, idx_mapping_np, req_ids, num_computed_prefill_tokens_np,
         num_scheduled_tokens}
-      - vllm.v1.outputs:LogprobsTensors.logprobs
+      - vllm.v1.outputs:LogprobsTensors.{logprobs, selected_token_ranks}
       - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
       - vllm.v1.worker.gpu.sample.sampler:Sampler.{logprob_token_ids_state, logprobs_mode,
         sampling_states}
@@ -1323,6 +1324,11 @@ patches:
         params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
                  prompt_lens]
         wrap: ascend_patches.features.logprobs.v2:score_prompts
+      - target: vllm_ascend.worker.v2.sample.logprob:compute_topk_logprobs
+        vllm_ascend: ">=0.19,<0.31"
+        needs: [triton]
+        params: [logits, num_logprobs, sampled_token_ids, ...]
+        wrap: ascend_patches.features.logprobs.v2:rank_from_one
       - target: vllm_ascend._310p.worker.v2.sample.logprob:gather_logprobs
         when: [310p_v2_has_options]
         params: [logprobs, num_logprobs, token_ids]

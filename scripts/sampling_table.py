@@ -23,9 +23,7 @@ _NOT_FIELDS = {
 }
 
 
-def _verdict(cell: Cell | None) -> str:
-    if cell is None:
-        return "not run"
+def _verdict(cell: Cell) -> str:
     verdict = min(cell, key=_WORST_FIRST.index)
     if verdict in ("right", "refused"):
         return verdict
@@ -36,7 +34,7 @@ def _verdict(cell: Cell | None) -> str:
 def _cell(row: str, without: Results, patched: Results) -> str:
     if row not in without and row not in patched:
         return "-"
-    return f"{_verdict(without.get(row))} → {_verdict(patched.get(row))}"
+    return f"{_verdict(without[row])} → {_verdict(patched[row])}"
 
 
 def _label(row: str) -> str:
@@ -44,8 +42,8 @@ def _label(row: str) -> str:
 
 
 def _load(host: str, kind: str) -> Results:
-    path = RESULTS / f"{host}-{kind}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
+    results: Results = json.loads((RESULTS / f"{host}-{kind}.json").read_text())
+    return results
 
 
 def table() -> str:

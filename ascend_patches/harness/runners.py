@@ -31,6 +31,14 @@ def drivers_in_use(v2_from: str) -> dict[str, Make]:
     return drivers | ({"V2": v2_driver} if has_v2 else {})
 
 
+def vllm_release() -> int:
+    """The N of 0.N."""
+    facts = process.manager().facts
+    assert facts is not None
+    assert facts.vllm is not None
+    return facts.vllm.minor
+
+
 def bare_runner(driver: V1Driver, logprobs_mode: str = "raw_logprobs") -> Any:
     """A real runner around the driver's batch and samplers. What it was not given is None."""
     from vllm_ascend.worker.model_runner_v1 import NPUModelRunner

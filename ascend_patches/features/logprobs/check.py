@@ -11,9 +11,10 @@ import torch
 from ascend_patches.harness.checks import Case, Check, assert_close, assert_equal
 from ascend_patches.harness.driver import call_with
 from ascend_patches.harness.request import Request
-from ascend_patches.harness.runners import Make, bare_runner, runner_sample
+from ascend_patches.harness.runners import Make, bare_runner, runner_sample, vllm_release
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.harness.v2 import v2_driver
+from ascend_patches.harness.worker import is_310p
 
 _ROW = torch.tensor([2.0, 1.0, 0.0])
 _MODES = ("raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits")
@@ -125,16 +126,26 @@ def _v1_cases(device: torch.device) -> Iterator[Case]:
     yield Case("draft tokens' logprobs reach the scheduler", partial(_hand_over_drafts, device))
 
 
-def _v2_cases(device: torch.device) -> Iterator[Case]:
-    from ascend_patches.harness.worker import is_310p
+def _rank_with_the_plugins_kernel(device: torch.device) -> None:
+    from vllm_ascend.worker.v2.sample.logprob import compute_topk_logprobs
 
+    table = compute_topk_logprobs(_ROW.to(device)[None], 1, torch.tensor([1], device=device))
+    assert_equal(table.selected_token_ranks.tolist(), [2])
+
+
+def _v2_cases(device: torch.device) -> Iterator[Case]:
     for drafts, suffix in (([], ""), ([1], ", with a draft token")):
         yield Case(f"ranks count from 1{suffix}", partial(_compare_ranks, drafts, device))
-    if not is_310p():
-        yield Case(
-            "chosen ids, with a draft token", partial(_compare_chosen, v2_driver, [0], device)
-        )
-        for known, name in ((0, "a prompt of one token"), (2, "a prompt's last token")):
+    if is_310p():
+        return
+    release = vllm_release()
+    if release < 31:
+        yield Case("vllm-ascend's own ranks", partial(_rank_with_the_plugins_kernel, device))
+    if release == 26 or release >= 34:  # the others refuse them
+        run = partial(_compare_chosen, v2_driver, [0], device)
+        yield Case("chosen ids, with a draft token", run)
+    for known, name in ((0, "a prompt of one token"), (2, "a prompt's last token")):
+        if release >= 25:
             run = partial(_score_a_padded_prompt, known, device)
             yield Case(f"{name}, padded with draft tokens", run)
 

@@ -60,6 +60,12 @@ def score_prompts(
     return tables
 
 
+def rank_from_one(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """vllm-ascend's kernel counts only the better tokens."""
+    table = original(*args, **kwargs)
+    return table._replace(selected_token_ranks=table.selected_token_ranks + 1)
+
+
 def gather_logprobs_310p(
     original: Any, logprobs: Tensor, num_logprobs: int, token_ids: Tensor
 ) -> Any:

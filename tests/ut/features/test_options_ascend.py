@@ -52,6 +52,7 @@ FAULTS = {
     },
     ("910b", "v2_logprobs"): {
         "chosen ids" + DRAFT: "==0.26.*",
+        "vllm-ascend's own ranks": ">=0.25,<0.31",
         "a prompt of one token, padded with draft tokens": ">=0.25",
         "a prompt's last token, padded with draft tokens": ">=0.25",
     },
