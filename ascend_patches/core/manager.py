@@ -109,6 +109,11 @@ class Manager:
         with self._lock:
             self._entries[patch_id].suspend(state, reason)
 
+    def end(self, patch_id: str, state: str, reason: str) -> None:
+        """Undo a patch for good, with its bookkeeping."""
+        with self._lock:
+            self._entries[patch_id].end(state, reason)
+
     def resume(self, patch_id: str) -> None:
         with self._lock:
             self._entries[patch_id].resume()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ascend_patches.core import runtime
 from ascend_patches.core.manager import Manager
+from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.device.self_check import trials, verdicts
 from ascend_patches.device.self_check.probe import Model, probe_of
@@ -17,13 +18,24 @@ Gather = Callable[[Trials], Sequence[Trials]]
 def at_start(manager: Manager, model: Model, gather: Gather) -> None:
     """`gather` exchanges trials between the ranks that must draw the same tokens."""
     assert manager.facts is not None
-    store = Store(manager.facts, os.environ)
-    # One card of a host may be faulty.
-    key = (os.environ.get("ASCEND_RT_VISIBLE_DEVICES"), model.device.index, manager.is_tuned)
-    key += tuple(sorted(x) if isinstance(x, frozenset) else x for x in vars(model).values())  # type: ignore[assignment]
+    store, active = Store(manager.facts, os.environ), _active(manager)
+    key = (
+        # One card of a host may be faulty.
+        (os.environ.get("ASCEND_RT_VISIBLE_DEVICES"), model.device.index),
+        {**vars(model), "uses": sorted(model.uses)},
+        # These choose the contenders, and what runs inside each.
+        (sorted(active), sorted(runtime.profile.capabilities)),
+        (manager.is_tuned, trials.is_interpreted()),
+    )
     saved = store.load(key)
     own = _trials(manager, manager.patches, model, store, saved)
-    found = _decide(manager, verdicts.combined(gather(own)))
+    # A patch with nothing to try may still change tokens, and nodes may differ in their settings.
+    untried: Trials = {
+        patch.id: {}
+        for patch in manager.patches
+        if patch.id in active and patch.source == loader.BUILT_IN and not patch.operation
+    }
+    found = _decide(manager, verdicts.combined(gather(untried | own)))
     store.save(key, saved | own, found)
     if store.write_error:
         manager.notices.warn(
@@ -45,10 +57,14 @@ def afresh(manager: Manager, patches: Iterable[Patch], model: Model) -> dict[str
     return _decide(manager, _trials(manager, patches, model, Store(manager.facts, os.environ), {}))
 
 
+def _active(manager: Manager) -> set[str]:
+    return {record.id for record in manager.status() if record.state in ("pending", "applied")}
+
+
 def _trials(
     manager: Manager, patches: Iterable[Patch], model: Model, store: Store, saved: Trials
 ) -> Trials:
-    active = {record.id for record in manager.status() if record.state in ("pending", "applied")}
+    active = _active(manager)
     probes = {patch: probe_of(patch) for patch in patches if patch.id in active}
     wanted = {patch: probe for patch, probe in probes.items() if probe and probe.when <= model.uses}
     found = {patch.id: saved[patch.id] for patch in wanted if patch.id in saved}
@@ -74,9 +90,10 @@ def _follow(manager: Manager, patch: Patch, verdict: Verdict) -> None:
         )
     else:
         runtime.logger.info("ascend_patches: %s.", message)
-    # A patch that steps aside keeps its bookkeeping, which must not launch a faulty kernel.
-    if patch.operation and (verdict.serves == TORCH or verdict.failure):
+    # A patch that is only slower keeps its bookkeeping, which must not launch a faulty kernel.
+    if patch.operation and (verdict.serves == TORCH or KERNEL not in verdict.right):
         runtime.passed_over.add(patch.operation)
     if verdict.serves == RELEASE:
+        step_aside = manager.suspend if verdict.right else manager.end
         state = "failed" if verdict.failure else "skipped"
-        manager.suspend(patch.id, state, f"stepped aside after its self-check: {verdict.text}")
+        step_aside(patch.id, state, f"stepped aside after its self-check: {verdict.text}")

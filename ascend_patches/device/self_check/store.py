@@ -13,6 +13,7 @@ from typing import Any
 
 from ascend_patches.core import files
 from ascend_patches.core.facts import Facts
+from ascend_patches.core.registry import loader
 from ascend_patches.device.detect import software_versions
 from ascend_patches.device.self_check.verdicts import Trial, Trials, Verdict
 from ascend_patches.errors import PatchError
@@ -31,8 +32,8 @@ class Store:
     def __init__(self, facts: Facts, environ: Mapping[str, str]) -> None:
         assert facts.profile is not None
         # A build from a clone keeps its version while its code changes.
-        features = sorted((Path(__file__).parents[2] / "features").rglob("*.py"))
-        sources = list(map(Path.read_bytes, features))
+        code = [loader.BUILT_IN, *sorted(loader.BUILT_IN.parent.rglob("*.py"))]
+        sources = list(map(Path.read_bytes, code))
         key = _digest(software_versions(facts), facts.profile.name, sources)
         cache = environ.get("XDG_CACHE_HOME") or "~/.cache"
         self.folder = Path(os.path.expanduser(cache), "ascend_patches", f"self-check-{key}")

@@ -21,7 +21,7 @@ from ascend_patches.device.self_check.probe import Model, Probe
 from ascend_patches.device.self_check.store import Store
 from ascend_patches.device.self_check.verdicts import KERNEL, RELEASE, TORCH, Trial
 from ascend_patches.device.timing import median_microseconds, synchronize
-from ascend_patches.errors import summarise
+from ascend_patches.errors import PatchError, summarise
 
 _TIMED_STEPS = 9
 
@@ -35,9 +35,12 @@ def try_patch(
     manager: Manager, patch: Patch, probe: Probe, model: Model, store: Store
 ) -> dict[str, Trial]:
     assert manager.facts is not None
-    for target in targets_of(patch, manager.facts):
-        if not target.optional:
-            importlib.import_module(target.symbol.module)
+    try:
+        for target in targets_of(patch, manager.facts):
+            if not target.optional:
+                importlib.import_module(target.symbol.module)
+    except Exception as error:
+        return {TORCH: Trial(f"does not load ({summarise(error)})", is_final=False)}
     states = {record.id: record.state for record in manager.snapshot()}
     if states[patch.id] != "applied":
         return {}
@@ -61,11 +64,23 @@ def try_patch(
             continue
         with _serving(manager, patch, contender), store.marked(name):
             trial = trials[contender] = _trial(probe, model, contender, manager.is_tuned)
+            _check_device(model.device, name)
             if contender != RELEASE and not (runtime.calls[patch.id] or trial.problem):
                 trials.pop(contender)  # this model never comes our way
         if not trials:
             break
     return trials
+
+
+def _check_device(device: torch.device, name: str) -> None:
+    """After some faults, every call of this process fails. Raising leaves the trial's mark."""
+    try:
+        synchronize(device)
+    except Exception as error:
+        raise PatchError(
+            f"the self-check of {name} left the device unusable ({summarise(error)}). Start "
+            "again: the next start leaves that code out."
+        ) from error
 
 
 def _trial(probe: Probe, model: Model, contender: str, is_tuned: bool) -> Trial:

@@ -27,16 +27,19 @@ class Verdict:
     serves: str
     failure: str  # why a contender of ours may not serve
     text: str
+    right: frozenset[str]  # the contenders of ours that passed
 
 
 def combined(ranks: Sequence[Trials]) -> Trials:
     """A contender is right if it is right on every rank, and as slow as on the slowest."""
     trials: Trials = {}
     for patch in dict.fromkeys(patch for rank in ranks for patch in rank):
-        names = dict.fromkeys(name for rank in ranks for name in rank.get(patch, {}))
+        its = [rank.get(patch) for rank in ranks]
+        if None in its and not any(its):  # nothing to try, but it must be on all ranks or on none
+            its = [None if own is None else {TORCH: Trial()} for own in its]
         trials[patch] = {}
-        for name in names:
-            each = [rank.get(patch, {}).get(name, Trial("is not available")) for rank in ranks]
+        for name in dict.fromkeys(name for own in its for name in own or {}):
+            each = [(own or {}).get(name, Trial("is not available")) for own in its]
             problems = [
                 f"{trial.problem} (rank {rank})" if len(ranks) > 1 else trial.problem
                 for rank, trial in enumerate(each)
@@ -73,7 +76,8 @@ def decide(trials: Trials, operations: Mapping[str, str | None]) -> dict[str, Ve
         serves = serves or RELEASE
         outcome = f"{names[serves]} serves" + (f" ({', '.join(times)})" if times else "")
         text = f"failed: {'; '.join(failures)}; {outcome}" if failures else f"right; {outcome}"
-        verdicts[patch] = Verdict(serves, "; ".join(failures), text)
+        right = frozenset(name for name, trial in ours.items() if not trial.problem)
+        verdicts[patch] = Verdict(serves, "; ".join(failures), text, right)
     return verdicts
 
 

@@ -26,6 +26,9 @@ from tests.support.samplers import record_of
 # The V1 kernel is the quicker to interpret, and the check is the same for every patch.
 ON_V1 = pytest.mark.vllm(">=0.26,<0.27")
 ON_V2 = pytest.mark.vllm(">=0.35")
+BOTH_RUNNERS = pytest.mark.parametrize(
+    "runner", [pytest.param("v1", marks=ON_V1), pytest.param("v2", marks=ON_V2)]
+)
 DRIVERS = {"v1": V1Driver, "v2": V2PenaltiesDriver}
 
 
@@ -33,15 +36,14 @@ DRIVERS = {"v1": V1Driver, "v2": V2PenaltiesDriver}
 def start_worker(start, rules, tmp_path):
     launches = rules()
 
-    def start_worker(runner="v1", strict=False, **settings):
+    def start_worker(runner="v1", strict=False, chip="cuda", gather=lambda own: [own], **settings):
         """Return the patch's record, and the kernels that the start launched."""
         only = {"ASCEND_PATCHES_ONLY": f"{runner}_penalties", "XDG_CACHE_HOME": str(tmp_path)}
-        start(
-            "cuda", strict=strict, **only | settings
-        )  # no grid limit keeps the release's code out
+        # On cuda, no grid limit keeps the release's code out.
+        start(chip, strict=strict, **only | settings)
         launches.clear()
         model = Model(CPU, 200, torch.float32, 128, frozenset([runner]))
-        run.at_start(process.manager(), model, lambda own: [own])
+        run.at_start(process.manager(), model, gather)
         return record_of(f"{runner}_penalties"), {launch.kernel for launch in launches}
 
     return start_worker
@@ -69,9 +71,7 @@ def assert_serves_rightly(runner="v1"):
         scenarios.compare(driver, penalties, torch.float32)
 
 
-@pytest.mark.parametrize(
-    "runner", [pytest.param("v1", marks=ON_V1), pytest.param("v2", marks=ON_V2)]
-)
+@BOTH_RUNNERS
 def test_a_sound_kernel_serves_and_a_later_start_launches_nothing(start_worker, mocker, runner):
     logged = mocker.patch.object(runtime.logger, "info")
     generators = (
@@ -131,12 +131,65 @@ def test_a_failed_check_stops_a_strict_start_and_fails_verify_and_status(
 
 
 @ON_V1
-def test_a_patch_that_is_wrong_on_both_back_ends_steps_aside(start_worker, mocker):
-    mocker.patch("ascend_patches.device.backend.run")
+def test_wrong_torch_code_never_serves(start_worker, mocker):
+    mocker.patch("ascend_patches.features.penalties.v1_ops._with_torch")
     record, _ = start_worker()
+    assert (record.backend, record.fallback[:26]) == ("triton", "the torch code gives wrong")
+    assert_serves_rightly()
+
+
+@BOTH_RUNNERS
+def test_a_patch_that_is_wrong_on_both_back_ends_steps_aside(start_worker, mocker, runner):
+    """With its bookkeeping, which on V2 fills the counts that the release's code reads."""
+    mocker.patch("ascend_patches.device.backend.run")
+    record, _ = start_worker(runner)
     assert (record.state, record.backend) == ("failed", None)
     assert record.verdict.endswith("the release's own code serves")
-    assert_serves_rightly()
+    assert_serves_rightly(runner)
+
+
+@ON_V1
+def test_a_kernel_that_breaks_the_device_does_not_stop_the_next_start(start_worker, mocker):
+    device = mocker.patch.object(trials, "synchronize")
+
+    def fault(logits, launch):
+        device.side_effect = RuntimeError("aicore exception")
+        raise device.side_effect
+
+    with sabotaged(fault):
+        with pytest.raises(ascend_patches.PatchError, match=r"aicore exception.*Start again"):
+            start_worker()
+        device.side_effect = None
+        record, launched = start_worker()
+    assert (record.backend, launched) == ("torch", set())
+
+
+@ON_V1
+def test_a_target_that_does_not_import_costs_its_patch_and_not_the_start(start_worker, mocker):
+    mocker.patch.object(trials, "importlib").import_module.side_effect = ImportError("no libfoo")
+    record, _ = start_worker()
+    assert (record.state, "no libfoo" in record.fallback) == ("failed", True)
+
+
+@ON_V1
+def test_a_patch_with_nothing_to_try_that_another_rank_lacks_steps_aside(start_worker):
+    only = {"chip": "910b", "ASCEND_PATCHES_ONLY": "v2_top_k_top_p,v1_penalties"}
+    start_worker(gather=lambda own: [own, own], **only)
+    assert record_of("v2_top_k_top_p").verdict is None
+    record, _ = start_worker(
+        gather=lambda own: [own, {"v1_penalties": own["v1_penalties"]}], **only
+    )
+    assert record.state == "applied"
+    lacking = record_of("v2_top_k_top_p")
+    assert (lacking.state, lacking.fallback) == ("failed", "the patch is not available (rank 1)")
+
+
+@ON_V1
+def test_a_verdict_is_not_kept_for_a_start_with_other_patches(start_worker):
+    """Whether the release's code may serve, for one, depends on `launch_grid`."""
+    start_worker(chip="910b")
+    _, launched = start_worker(chip="910b", ASCEND_PATCHES_ONLY="v1_penalties,v2_top_k_top_p")
+    assert launched
 
 
 @ON_V1

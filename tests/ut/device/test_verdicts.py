@@ -1,6 +1,7 @@
 """From trials to choices, and what is kept of them on disk."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
@@ -55,6 +56,13 @@ def test_trials_are_kept_by_chip_software_and_card_and_errors_are_not(store_for)
     assert store_for().load("card 1") == {}
     assert store_for(chip="Ascend910B4").load("card 0") == {}
     assert store_for(cann=Version("9.0.0")).load("card 0") == {}
+
+
+@pytest.mark.parametrize("file", ["v2_step.py", "launch.py", "profiles.py", "patch_registry.yaml"])
+def test_a_change_to_any_of_our_code_brings_a_new_check(store_for, mocker, file):
+    before, read = store_for().folder, Path.read_bytes
+    mocker.patch.object(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == file))
+    assert store_for().folder != before
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"trials": {"p": {"torch": 1}}}', "[" * 100_000])
