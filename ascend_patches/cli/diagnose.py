@@ -142,6 +142,11 @@ def _notes(scan: Scan) -> Iterator[str]:
         )
     if len({profile_of(chip) for chip in scan.facts.get("chip", [])} - {None}) > 1:
         yield f"The log names several chips ({', '.join(scan.facts['chip'])}). Add --device."
+    if scan.refused:
+        yield (
+            f"Tracebacks of bad requests that request_checks refused: {scan.refused:,}. They are "
+            "not errors: the client was told the cause, and the server went on."
+        )
     if scan.left_out:
         yield f"{scan.left_out:,} more errors are left out: the limit is {MAX_ERRORS} kinds."
     yield from (f"ascend_patches itself logged: {message}" for message in scan.own_messages)

@@ -32,6 +32,8 @@ _ECHO = re.compile(
 _OF_A_USER = re.compile(r"Received request |Generated response |Request \S+ details: ")
 # A healthy server logs this as an ERROR. It is about an optional package for GPUs.
 _HARMLESS = "Failed to import Triton kernels"
+# vLLM's API server may log a traceback for a request that it has answered with status 400.
+_REFUSAL = "_refuse (request_checks/front_end.py)"
 _TRIGGERS = (
     "ERROR",
     "Error",
@@ -80,6 +82,7 @@ class Scan:
         self.facts: dict[str, list[str]] = {}
         self.own_messages: list[str] = []
         self.left_out = 0
+        self.refused = 0
         self._patterns = patterns
         self._latest: dict[str, str] = {}
         self._open: dict[str, _Open] = {}
@@ -118,7 +121,7 @@ class Scan:
     def _take(self, line: Line) -> None:
         if _OF_A_USER.search(line.text) or line.text.startswith(_HARMLESS):
             return
-        for fact, value in clues.clues_in(line.text, self._latest.get("applied", "")):
+        for fact, value in clues.clues_in(line.text, self._latest):
             self._latest[fact] = value
             _remember(self.facts.setdefault(fact, []), value)
         if line.level in ("INFO", "DEBUG"):
@@ -161,6 +164,8 @@ class Scan:
             self._close(line.writer)
 
     def _note_stray(self, line: Line) -> None:
+        if self._latest.get("phase") == "stopping":
+            return
         if line.level in ("ERROR", "CRITICAL") and line.text.strip() and not self._stray:
             self._stray = [Error(self.lines, dict(self._latest), _excerpt(line.text))]
 
@@ -178,6 +183,9 @@ class Scan:
     def _close(self, writer: str) -> None:
         ended = self._open.pop(writer)
         error, matched = ended.error, self._patterns.matching(ended.texts)
+        if error.place == _REFUSAL:
+            self.refused += 1
+            return
         error.is_echo = bool(_ECHO.search(error.message))
         # An echo's frames are those of the process that only heard of the error.
         if not (matched or ended.is_warning) and (error.is_echo or not ended.has_frames):
@@ -191,6 +199,7 @@ class Scan:
         elif (
             ended.is_warning
             or error.message.startswith(_STOPPED)
+            or (error.is_echo and error.facts.get("phase") == "stopping")
             or not (error.message or error.place)
         ):
             return

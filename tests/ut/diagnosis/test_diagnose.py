@@ -23,6 +23,7 @@ from ascend_patches.device.profiles import PROFILES
 from ascend_patches.diagnosis.patterns import Patterns
 from ascend_patches.diagnosis.reading import BLOCK
 from ascend_patches.diagnosis.scan import Scan
+from ascend_patches.features.request_checks import front_end
 
 HERE = Path(__file__).parent
 RECORDED = yaml.safe_load((HERE / "recorded.yaml").read_bytes())
@@ -224,6 +225,45 @@ def test_a_patch_that_was_applied_is_not_offered_until_a_start_without_it(diagno
     assert verdicts(diagnose(applied + start("0.26.0") + GRID)) == {"launch_grid": "cures"}
     switched = "ascend_patches: launch_grid is turned off by `ascend-patches disable`.\n"
     assert verdicts(diagnose(applied + switched + GRID)) == {"launch_grid": "cures"}
+
+
+def applied_line(*ids):
+    listed = ", ".join(f"{name} (torch)" for name in ids)
+    return f"ascend_patches: applied {listed} to vLLM 0.26.0 on 910b.\n"
+
+
+def test_our_own_line_names_the_release(diagnose):
+    assert diagnose(applied_line("mrope"))["machine"]["vllm"] == {
+        "value": "0.26.0",
+        "source": "log",
+    }
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_one_processs_patches_do_not_hide_anothers(diagnose, first):
+    banner = "vLLM API server version 0.26.0\n"
+    lines = [applied_line("launch_grid"), start("0.26.0"), applied_line("request_checks")]
+    log = banner + "".join(lines if first else reversed(lines))
+    assert verdicts(diagnose(log + GRID)) == {"launch_grid": "already applied"}
+    for restart in (banner, start("0.26.0")):
+        assert verdicts(diagnose(log + restart + GRID)) == {"launch_grid": "cures"}
+
+
+def test_a_request_that_request_checks_refused_is_no_error(diagnose):
+    code = front_end._refuse.__code__
+    place = (code.co_filename, code.co_name)
+    report = diagnose(2 * traceback(place, error="ValueError: allowed_token_ids holds 99999.\n"))
+    assert (report["ok"], report["errors"]) == (True, [])
+    assert "request_checks refused: 2." in report["notes"][0]
+
+
+def test_a_server_that_was_told_to_stop_has_not_crashed(diagnose):
+    stop = "INFO 01-02 03:04:05 [core.py:1] EngineCore: trigger received signal=SIGTERM\n"
+    dead = traceback(("core_client.py", "get_output_async"), error="EngineDeadError: see above\n")
+    dead = f"ERROR 01-02 03:04:05 [async_llm.py:1] AsyncLLM output_handler failed.\n{dead}"
+    assert diagnose(start("0.23.0") + QUIET * 3000 + stop + QUIET * 3000 + dead)["ok"]
+    assert not diagnose(start("0.23.0") + dead + stop)["ok"]
+    assert not diagnose(stop + start("0.23.0") + dead)["ok"]
 
 
 def test_a_healthy_log_has_no_error_whatever_users_wrote(run):
