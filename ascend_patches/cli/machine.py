@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PROFILE",
         help=f"{', '.join(PROFILES)}, or the driver's name, such as Ascend910B3",
     )
-    other.add_argument("--vllm-ascend", metavar="VERSION")
+    other.add_argument(
+        "--vllm-ascend", metavar="VERSION", help="give it with --vllm, if that machine has it"
+    )
     other.add_argument("--cann", metavar="VERSION")
 
 
@@ -42,9 +44,9 @@ def is_for_another_machine(args: argparse.Namespace) -> bool:
 
 def states(args: argparse.Namespace) -> tuple[Facts, list[PatchStatus]]:
     manager = process.manager()
+    # Whoever strict mode has stopped comes here to see why.
+    manager.notices.strict = False
     if not is_for_another_machine(args):
-        # Whoever strict mode has stopped comes here to see why.
-        manager.notices.strict = False
         return here()
     profile = profile_named(args.device, "--device") if args.device else manager.settings.device
     vllm = args.vllm or os.environ.get("VLLM_VERSION") or installed_version("vllm")
@@ -62,6 +64,7 @@ def states(args: argparse.Namespace) -> tuple[Facts, list[PatchStatus]]:
         cann=base_release(args.cann, "--cann", "Name one such as 8.5.0.") if args.cann else None,
     )
     decisions = decide_all(manager.patches, facts, manager.settings)
+    manager.notices.of_decisions(manager.patches, decisions)
     return facts, [PatchStatus(name, d.state, d.reason) for name, d in decisions.items()]
 
 

@@ -28,8 +28,8 @@ class Selection:
 
     @property
     def caption(self) -> str:
-        stand_in = f"\nThis ran on {self.device.type}, not on an NPU."
-        return machine.headline(self.environment) + ("" if self.device.type == "npu" else stand_in)
+        caveat = f"\nThis ran on {self.device.type}, not on an NPU."
+        return machine.headline(self.environment) + ("" if self.device.type == "npu" else caveat)
 
 
 def select(ids: list[str]) -> Selection:

@@ -3,16 +3,19 @@
 import argparse
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.core import live, process
-from ascend_patches.core.facts import Facts
-from ascend_patches.core.gates import holds
+from ascend_patches.core.facts import Facts, base_release
+from ascend_patches.core.gates import decide, holds
 from ascend_patches.core.notices import PatchStatus
-from ascend_patches.core.registry.records import EFFECTS
+from ascend_patches.core.registry.records import EFFECTS, Patch
+from ascend_patches.core.settings import Settings
+from ascend_patches.device.profiles import profile_of_chip
 from ascend_patches.device.self_check.store import Store
 from ascend_patches.errors import PatchError
 
@@ -44,11 +47,15 @@ def run(args: argparse.Namespace) -> Report:
             **asdict(r),
             "effect": patches[r.id].effect or None,
             "summary": patches[r.id].summary or None,
-            "unused": next((x.reason for x in patches[r.id].unused if holds(x.when, facts)), None),
+            "unused": _why_unused(patches[r.id], facts),
         }
         for r in records
     ]
-    shown = sorted(_shown(rows, args.all), key=_by_importance)
+    judged = [
+        {**r, "is_for_others": decide(patches[r["id"]], facts, Settings()).state == "skipped"}
+        for r in rows
+    ]
+    shown = sorted(_shown(judged, args.all), key=_by_importance)
     cells = [
         (r["id"], r["state"], r["backend"], EFFECTS.get(r["effect"]), r["summary"]) for r in shown
     ]
@@ -56,7 +63,7 @@ def run(args: argparse.Namespace) -> Report:
     sections = (
         machine.headline(described),
         table(("PATCH", "STATE", "BACK END", "EFFECT", "WHAT YOU GAIN"), cells) if cells else "",
-        *_notes(rows, args.all),
+        *_notes(judged, args.all),
     )
     return Report(
         {"patches": rows, "machine": described, "warnings": process.manager().notices.warnings},
@@ -72,26 +79,56 @@ def _with_last_verdicts(facts: Facts, records: list[PatchStatus]) -> list[PatchS
     return [replace(r, verdict=verdicts.get(r.id)) if r.state == "applied" else r for r in records]
 
 
+def _why_unused(patch: Patch, facts: Facts) -> str | None:
+    return next((unused.reason for unused in patch.unused if holds(unused.when, facts)), None)
+
+
 def _live(show_all: bool) -> Report:
-    workers, sections = live.workers(), []
-    for worker in workers:
-        rank = "" if worker["rank"] is None else f"rank {worker['rank']}, "
-        shown = _shown(worker["patches"], show_all)
-        cells = [(p["id"], p["state"], p["backend"], p["calls"], p.get("errors")) for p in shown]
-        sections += [
-            f"worker {worker['pid']}, {rank}of server process {worker['parent']}\n"
-            + table(("PATCH", "STATE", "BACK END", "CALLS", "ERRORS"), cells),
-            *_notes(worker["patches"], show_all),
-        ]
+    workers = live.workers()
+    ranked_first = sorted(workers, key=lambda worker: worker["rank"] is None)
+    sections = [section for worker in ranked_first for section in _sections(worker, show_all)]
     patches = [patch for worker in workers for patch in worker["patches"]]
     ok = bool(workers) and not any(p["state"] == "failed" or p.get("fallback") for p in patches)
     return Report({"workers": workers}, "\n\n".join(filter(None, sections)) or _NOBODY, ok)
+
+
+def _sections(worker: Row, show_all: bool) -> list[str]:
+    rows = _with_unused(worker)
+    if worker["rank"] is None:
+        title = f"process {worker['pid']}, with no rank (such as an API server or an engine)"
+        # The workers' patches never load in it.
+        rows = [row for row in rows if show_all or row["state"] in ("applied", "failed")]
+    else:
+        title = (
+            f"worker {worker['pid']}, rank {worker['rank']}, of server process {worker['parent']}"
+        )
+    shown = _shown(rows, show_all)
+    cells = [(p["id"], p["state"], p["backend"], p["calls"], p.get("errors")) for p in shown]
+    header = ("PATCH", "STATE", "BACK END", "CALLS", "ERRORS")
+    return [f"{title}\n{table(header, cells)}", *_notes(rows, show_all)]
+
+
+def _with_unused(worker: Row) -> list[Row]:
+    """Mark the patches that the worker's release never calls. It may run an older package."""
+    versions, releases = worker.get("versions", {}), {}
+    for package in ("vllm", "vllm_ascend"):
+        with suppress(PatchError):  # not installed, or a source tree that calls itself "dev"
+            releases[package] = base_release(versions.get(package) or "", package)
+    profile = profile_of_chip(versions.get("chip") or "")
+    facts = Facts(releases.get("vllm"), profile, releases.get("vllm_ascend"))
+    unused = {patch.id: _why_unused(patch, facts) for patch in process.manager().patches}
+    return [
+        {**row, "unused": None if row["calls"] or row.get("fallback") else unused.get(row["id"])}
+        for row in worker["patches"]
+    ]
 
 
 def _shown(rows: Sequence[Row], show_all: bool) -> list[Row]:
     def matters(row: Row) -> bool:
         if row["state"] == "skipped":
             return bool(row.get("verdict"))
+        if row["state"] == "disabled" and row.get("is_for_others"):
+            return False  # turning it on would gain nothing
         return row["state"] == "failed" or not row.get("unused")
 
     return [row for row in rows if show_all or matters(row)]
@@ -121,7 +158,7 @@ def _notes(rows: Sequence[Row], show_all: bool) -> list[str]:
 
 def _folded(rows: Sequence[Row]) -> str:
     reasons = {row["reason"] for row in rows}
-    if len(rows) > 1 and len(reasons) == 1:
-        return f"{len(rows)} skipped, because {reasons.pop()}."
+    if len(rows) > 1 and len(reasons) == 1 and rows[0]["state"] in ("skipped", "disabled"):
+        return f"{len(rows)} {rows[0]['state']}, because {reasons.pop()}."
     ids = ", ".join(row["id"] for row in rows)
     return ids and f"Skipped, or never called here (--all says why): {ids}."

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from ascend_patches.cli import status
+from ascend_patches.cli.main import main
 from tests.support.world import BUILT_IN_IDS, patch, target
 
 
@@ -167,3 +169,63 @@ def test_a_patch_that_this_release_never_calls_is_not_listed_as_a_gain(bare):
     lines = bare.cli("status", *machine)[1].splitlines()
     assert [line for line in lines if "v2_top_k_top_p" in line] == [lines[-1]]
     assert "forces the V1 runner" in states_on(bare, *machine)["v2_top_k_top_p"]["unused"]
+
+
+@pytest.mark.parametrize("strict", ["0", "1"])
+def test_status_says_that_another_machines_release_is_untested(bare, strict):
+    bare.set(ASCEND_PATCHES_STRICT=strict)
+    (warning,) = bare.json("status", "--vllm", "9.0.0", "--device", "910b")["warnings"]
+    assert "vLLM 9.0.0 is outside the tested range" in warning
+
+
+def test_a_disabled_patch_is_listed_only_if_it_is_for_this_machine(bare):
+    bare.set(ASCEND_PATCHES_ONLY="v1_step")
+    machine = ("--vllm", "0.23.0", "--vllm-ascend", "0.23.0", "--device", "910b")
+    out = bare.cli("status", *machine)[1]
+    assert re.search(r"^v1_penalties +disabled", out, re.MULTILINE)
+    assert not re.search(r"^v1_seeded_310p ", out, re.MULTILINE)
+
+
+def test_status_with_the_package_off_is_one_line(bare):
+    bare.set(ASCEND_PATCHES="0")
+    (line,) = bare.cli("status")[1].splitlines()
+    assert line == f"{len(BUILT_IN_IDS)} disabled, because ASCEND_PATCHES turns every patch off."
+
+
+@pytest.fixture
+def live(mocker, capsys):
+    """The reports of an API server and its worker, on a release that forces the V1 runner."""
+
+    def report(pid, rank, **states):
+        reasons = {"applied": "in place", "pending": "will apply when it loads"}
+        patches = [
+            {"id": name, "state": state, "reason": reasons[state], "calls": 0, "backend": None}
+            for name, state in states.items()
+        ]
+        versions = {"vllm": "0.23.0+empty", "vllm_ascend": "0.23.0", "chip": "Ascend910B3"}
+        return {"pid": pid, "parent": 1, "rank": rank, "versions": versions, "patches": patches}
+
+    reports = [
+        report(7, None, v1_step="pending", request_checks="applied"),
+        report(8, 0, v1_step="applied", v2_top_k_top_p="applied"),
+    ]
+    mocker.patch.object(status.live, "workers", return_value=reports)
+
+    def live(*options):
+        assert main(["status", "--live", *options]) == 0
+        return capsys.readouterr().out
+
+    return live
+
+
+def test_live_does_not_show_an_api_server_as_a_worker_that_waits_for_its_patches(live):
+    out = live()
+    assert out.startswith("worker 8, rank 0")
+    assert "process 7, with no rank" in out
+    assert ("request_checks" in out, "pending" in out) == (True, False)
+    assert "pending" in live("--all")
+
+
+def test_live_does_not_list_a_patch_that_this_release_never_calls(live):
+    assert "never called here (--all says why): v2_top_k_top_p." in live()
+    assert "forces the V1 runner" in live("--all")
