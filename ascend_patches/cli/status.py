@@ -51,10 +51,7 @@ def run(args: argparse.Namespace) -> Report:
         }
         for r in records
     ]
-    judged = [
-        {**r, "is_for_others": decide(patches[r["id"]], facts, Settings()).state == "skipped"}
-        for r in rows
-    ]
+    judged = [{**r, "is_for_others": _is_for_others(patches[r["id"]], facts)} for r in rows]
     shown = sorted(_shown(judged, args.all), key=_by_importance)
     cells = [
         (r["id"], r["state"], r["backend"], EFFECTS.get(r["effect"]), r["summary"]) for r in shown
@@ -83,6 +80,10 @@ def _why_unused(patch: Patch, facts: Facts) -> str | None:
     return next((unused.reason for unused in patch.unused if holds(unused.when, facts)), None)
 
 
+def _is_for_others(patch: Patch, facts: Facts) -> bool:
+    return decide(patch, facts, Settings()).state == "skipped"
+
+
 def _live(show_all: bool) -> Report:
     workers = live.workers()
     ranked_first = sorted(workers, key=lambda worker: worker["rank"] is None)
@@ -93,7 +94,7 @@ def _live(show_all: bool) -> Report:
 
 
 def _sections(worker: Row, show_all: bool) -> list[str]:
-    rows = _with_unused(worker)
+    rows = _judged(worker)
     if worker["rank"] is None:
         title = f"process {worker['pid']}, with no rank (such as an API server or an engine)"
         # The workers' patches never load in it.
@@ -108,19 +109,25 @@ def _sections(worker: Row, show_all: bool) -> list[str]:
     return [f"{title}\n{table(header, cells)}", *_notes(rows, show_all)]
 
 
-def _with_unused(worker: Row) -> list[Row]:
-    """Mark the patches that the worker's release never calls. It may run an older package."""
+def _judged(worker: Row) -> list[Row]:
+    """Mark the patches that would do nothing in this worker. It may run an older package."""
     versions, releases = worker.get("versions", {}), {}
     for package in ("vllm", "vllm_ascend"):
         with suppress(PatchError):  # not installed, or a source tree that calls itself "dev"
             releases[package] = base_release(versions.get(package) or "", package)
     profile = profile_of_chip(versions.get("chip") or "")
     facts = Facts(releases.get("vllm"), profile, releases.get("vllm_ascend"))
-    unused = {patch.id: _why_unused(patch, facts) for patch in process.manager().patches}
-    return [
-        {**row, "unused": None if row["calls"] or row.get("fallback") else unused.get(row["id"])}
-        for row in worker["patches"]
-    ]
+    patches = {patch.id: patch for patch in process.manager().patches}
+    rows = []
+    for row in worker["patches"]:
+        patch = patches.get(row["id"])
+        if patch and not (row["calls"] or row.get("fallback")):
+            row = {**row, "unused": _why_unused(patch, facts)}
+            # These facts are a guess, so they never hide a patch that was turned off by name.
+            if versions.get("chip") and facts.vllm and "ASCEND_PATCHES_ONLY" in row["reason"]:
+                row["is_for_others"] = _is_for_others(patch, facts)
+        rows.append(row)
+    return rows
 
 
 def _shown(rows: Sequence[Row], show_all: bool) -> list[Row]:

@@ -197,7 +197,11 @@ def live(mocker, capsys):
     """The reports of an API server and its worker, on a release that forces the V1 runner."""
 
     def report(pid, rank, **states):
-        reasons = {"applied": "in place", "pending": "will apply when it loads"}
+        reasons = {
+            "applied": "in place",
+            "pending": "will apply when it loads",
+            "disabled": "ASCEND_PATCHES_ONLY does not list it",
+        }
         patches = [
             {"id": name, "state": state, "reason": reasons[state], "calls": 0, "backend": None}
             for name, state in states.items()
@@ -208,6 +212,7 @@ def live(mocker, capsys):
     reports = [
         report(7, None, v1_step="pending", request_checks="applied"),
         report(8, 0, v1_step="applied", v2_top_k_top_p="applied"),
+        report(9, 1, v1_penalties="disabled", v1_seeded_310p="disabled"),
     ]
     mocker.patch.object(status.live, "workers", return_value=reports)
 
@@ -229,3 +234,7 @@ def test_live_does_not_show_an_api_server_as_a_worker_that_waits_for_its_patches
 def test_live_does_not_list_a_patch_that_this_release_never_calls(live):
     assert "never called here (--all says why): v2_top_k_top_p." in live()
     assert "forces the V1 runner" in live("--all")
+
+
+def test_live_lists_what_an_allow_list_leaves_out_only_if_it_is_for_this_machine(live):
+    assert re.findall(r"^(\w+) +disabled", live(), re.MULTILINE) == ["v1_penalties"]
