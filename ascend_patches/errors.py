@@ -28,7 +28,8 @@ def suggest(typed: str, known: Iterable[str]) -> str:
 
 def summarise(error: BaseException) -> str:
     """Fit someone else's exception on one line. Compilers put the cause last."""
-    text = " ".join(str(error).split())
+    # It may quote a user's text, which must not drive the terminal that shows the log.
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(str(error).split()))
     if len(text) > 400:
         text = f"{text[:100]} ... {text[-300:]}"
     return f"{type(error).__name__}: {text}"

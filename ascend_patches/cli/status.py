@@ -85,24 +85,25 @@ def _is_for_others(patch: Patch, facts: Facts) -> bool:
 
 
 def _live(show_all: bool) -> Report:
-    workers = live.workers()
-    ranked_first = sorted(workers, key=lambda worker: worker["rank"] is None)
-    sections = [section for worker in ranked_first for section in _sections(worker, show_all)]
-    patches = [patch for worker in workers for patch in worker["patches"]]
+    reports = live.reports()
+    workers = [report for report in reports if report.get("is_worker", True)]
+    others = [report for report in reports if report not in workers]
+    sections = [section for report in workers + others for section in _sections(report, show_all)]
+    patches = [patch for report in reports for patch in report["patches"]]
     ok = bool(workers) and not any(p["state"] == "failed" or p.get("fallback") for p in patches)
-    return Report({"workers": workers}, "\n\n".join(filter(None, sections)) or _NOBODY, ok)
+    text = "\n\n".join(filter(None, ["" if workers else _NOBODY, *sections]))
+    return Report({"workers": workers, "others": others}, text, ok)
 
 
-def _sections(worker: Row, show_all: bool) -> list[str]:
-    rows = _judged(worker)
-    if worker["rank"] is None:
-        title = f"process {worker['pid']}, with no rank (such as an API server or an engine)"
+def _sections(report: Row, show_all: bool) -> list[str]:
+    rows = _judged(report)
+    if report.get("is_worker", True):
+        rank = "" if report["rank"] is None else f"rank {report['rank']}, "
+        title = f"worker {report['pid']}, {rank}of server process {report['parent']}"
+    else:
+        title = f"process {report['pid']}, an API server or an engine"
         # The workers' patches never load in it.
         rows = [row for row in rows if show_all or row["state"] in ("applied", "failed")]
-    else:
-        title = (
-            f"worker {worker['pid']}, rank {worker['rank']}, of server process {worker['parent']}"
-        )
     shown = _shown(rows, show_all)
     cells = [(p["id"], p["state"], p["backend"], p["calls"], p.get("errors")) for p in shown]
     header = ("PATCH", "STATE", "BACK END", "CALLS", "ERRORS")

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Report:
     name = args.id.lower()
     # A server may have a site's patches that this shell does not know.
-    if not any(patch["id"] == name for worker in live.workers() for patch in worker["patches"]):
+    if not any(patch["id"] == name for report in live.reports() for patch in report["patches"]):
         machine.patch_named(name)
     order = {"id": name, "enable": args.command == "enable"}
     servers = [_tell(path, order) for path in live_files.held(".sock")]

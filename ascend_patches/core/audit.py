@@ -42,6 +42,8 @@ def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
         if int((step + 1) * share) == int(step * share) or _comparisons(os.getpid()).full():
             return code(original, *args, **kwargs)
         results, in_step = [], False
+        # By the time of the comparison, an earlier one may have taken the kernel out.
+        is_kernel = bool(patch.operation and runtime.backend_of(patch.operation) == "triton")
 
         def call() -> Any:
             nonlocal in_step
@@ -53,7 +55,7 @@ def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
         try:
             comparison = auditor(call, int(step * share), *args, **kwargs)
             if comparison:
-                _comparisons(os.getpid()).put_nowait((patch, comparison))
+                _comparisons(os.getpid()).put_nowait((patch, comparison, is_kernel))
         except Exception as error:
             if in_step:
                 raise
@@ -64,9 +66,9 @@ def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
 
 
 @functools.cache
-def _comparisons(pid: int) -> "queue.Queue[tuple[Patch, Comparison]]":
+def _comparisons(pid: int) -> "queue.Queue[tuple[Patch, Comparison, bool]]":
     """One for each process, since a fork leaves the thread behind."""
-    waiting: queue.Queue[tuple[Patch, Comparison]] = queue.Queue(_BACKLOG)
+    waiting: queue.Queue[tuple[Patch, Comparison, bool]] = queue.Queue(_BACKLOG)
 
     def compare_forever() -> None:
         while True:
@@ -77,7 +79,7 @@ def _comparisons(pid: int) -> "queue.Queue[tuple[Patch, Comparison]]":
     return waiting
 
 
-def _compare(patch: Patch, comparison: Comparison) -> None:
+def _compare(patch: Patch, comparison: Comparison, is_kernel: bool) -> None:
     try:
         wrong = comparison()
     except Exception as error:
@@ -85,7 +87,6 @@ def _compare(patch: Patch, comparison: Comparison) -> None:
     if wrong:
         # The log may be read by others, so it gets no token and no logit.
         problem = f"the audit found {wrong} value(s) that differ from the reference"
-        is_kernel = patch.operation and runtime.backend_of(patch.operation) == "triton"
         if is_kernel:
             # Both back ends give the same tokens, so the ranks need not switch together.
             runtime.demoted[str(patch.operation)] = problem

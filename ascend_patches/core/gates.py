@@ -128,7 +128,7 @@ def _machine_objection(patch: Patch, facts: Facts) -> str:
 
 def _version_objection(patch: Patch, facts: Facts) -> Decision | None:
     gates = [("vLLM", facts.vllm, patch.when.vllm, patch.tested_vllm)]
-    if patch.when.vllm_ascend or any(t.symbol.package == "vllm_ascend" for t in patch.targets):
+    if patch.depends_on_vllm_ascend:
         gates.append(
             ("vllm-ascend", facts.vllm_ascend, patch.when.vllm_ascend, patch.tested_vllm_ascend)
         )

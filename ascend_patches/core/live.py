@@ -12,6 +12,7 @@ from typing import Any
 from ascend_patches.core import files, live_files, runtime
 from ascend_patches.core.manager import Manager
 from ascend_patches.device.detect import software_versions
+from ascend_patches.errors import summarise
 
 _INTERVAL_SECONDS = 1.0
 # An unchanged report is written this often, so that its time shows that the worker lives.
@@ -20,14 +21,17 @@ _HEARTBEAT_SECONDS = 10
 
 @functools.cache
 def publish(manager: Manager) -> None:
-    def start() -> None:
-        thread = threading.Thread(target=_report_forever, args=(manager,), daemon=True)
+    def start(inherited_rank: int | None = None) -> None:
+        thread = threading.Thread(
+            target=_report_forever, args=(manager, inherited_rank), daemon=True
+        )
         thread.name = "ascend_patches.live"
         thread.start()
 
     def start_in_child() -> None:
-        runtime.calls.clear()  # or any helper that a worker forks would pass for a worker
-        start()
+        # A helper that a worker forks must not pass for a worker by its calls, or by its rank.
+        runtime.calls.clear()
+        start(_rank())
 
     start()
     # vLLM does not call plugins again in a forked worker.
@@ -40,26 +44,28 @@ def report_of(manager: Manager) -> dict[str, Any]:
         "pid": os.getpid(),
         "parent": os.getppid(),
         "rank": _rank(),
+        "is_worker": _is_a_worker(),
         "versions": software_versions(manager.facts),
         "patches": list(map(asdict, manager.snapshot())),
     }
 
 
-def workers() -> list[dict[str, Any]]:
+def reports() -> list[dict[str, Any]]:
     found = []
     for path in live_files.held(".json"):
         with suppress(OSError, ValueError):
             found.append(files.read_json(path))
-    return sorted(found, key=lambda worker: (worker["parent"], worker["rank"] or 0))
+    return sorted(found, key=lambda report: (report["parent"], report["rank"] or 0))
 
 
-def _report_forever(manager: Manager) -> None:
-    while manager.facts is None or not _is_a_worker():
+def _report_forever(manager: Manager, inherited_rank: int | None) -> None:
+    # Any process that vLLM starts loads plugins, and most have nothing to say.
+    while manager.facts is None or (_rank() in (None, inherited_rank) and not runtime.calls):
         time.sleep(_INTERVAL_SECONDS)
     lock, written, written_at, failing = None, None, 0.0, False
     while True:
-        report = report_of(manager)
         try:
+            report = report_of(manager)
             if lock is None or not lock.exists():  # a cleaner of /tmp may have been by
                 lock = live_files.claim()
             is_old = time.monotonic() - written_at > _HEARTBEAT_SECONDS
@@ -68,12 +74,14 @@ def _report_forever(manager: Manager) -> None:
                 files.write_json(lock.with_suffix(".json"), {**report, "time": now})
                 written, written_at = report, time.monotonic()
             failing = False
-        except OSError as error:
+        except Exception as error:  # or the last report would pass for the present one
             if not failing:
                 runtime.logger.warning(
-                    "ascend_patches: `status --live` cannot show this worker for now: %s. "
-                    "Set ASCEND_PATCHES_LIVE_DIR to a folder that it can write to.",
-                    error,
+                    "ascend_patches: `status --live` cannot show this worker for now: %s. %s.",
+                    summarise(error),
+                    "Set ASCEND_PATCHES_LIVE_DIR to a folder that it can write to"
+                    if isinstance(error, OSError)
+                    else "Please report it",
                 )
             failing = True
         time.sleep(_INTERVAL_SECONDS)

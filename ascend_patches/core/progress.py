@@ -39,6 +39,7 @@ class Progress:
 
     def resume(self) -> None:
         self.suspended = None
+        runtime.resumed[self.patch.id] += 1
         for binding in self._in_step():
             binding.bind()
 

@@ -13,6 +13,8 @@ profile: Profile = PROFILES["cpu"]
 strict = False
 calls: Counter[str] = Counter()
 errors: Counter[str] = Counter()
+# How often each patch has come back into the step.
+resumed: Counter[str] = Counter()
 # Why an operation's kernel is out of service, by the operation's name.
 demoted: dict[str, str] = {}
 # The operations to which the self-check gave the torch back end.

@@ -60,7 +60,7 @@ def idle_reason(patch: Patch, releases: Releases) -> str:
 def untested(patch: Patch, releases: Releases) -> str:
     """Name the tested range that would keep the patch from applying, if one would."""
     spans = {"vllm": patch.tested_vllm}
-    if patch.when.vllm_ascend or any(t.symbol.package == "vllm_ascend" for t in patch.targets):
+    if patch.depends_on_vllm_ascend:
         spans["vllm_ascend"] = patch.tested_vllm_ascend
     for name, span in spans.items():
         if name in releases and releases[name] not in span and not idle_reason(patch, releases):

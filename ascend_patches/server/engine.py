@@ -1,6 +1,7 @@
 """The engine core, which alone reaches every rank on every node, and does so between steps."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, TimeoutError
@@ -56,7 +57,11 @@ def _switch(core: Any, patch_id: str, enable: bool) -> Message:
     for rank, objection in enumerate(_ask_ranks(core, "objection", patch_id, enable)):
         if objection != "":
             return {"refusal": objection or f"rank {rank} does not answer, or runs unpatched"}
-    return {"states": _ask_ranks(core, "switch", patch_id, enable)}
+    states = _ask_ranks(core, "switch", patch_id, enable)
+    if None in states:
+        _ask_ranks(core, "switch", patch_id, not enable)
+        return {"refusal": f"rank {states.index(None)} failed to switch. Its log says why"}
+    return {"states": states}
 
 
 def _ask_ranks(core: Any, question: str, *arguments: Any) -> list[Any]:
@@ -65,11 +70,15 @@ def _ask_ranks(core: Any, question: str, *arguments: Any) -> list[Any]:
     # Nested, so that it is sent whole to a node that may lack this package.
     def ask(worker: object) -> Any:
         try:
-            if sys.modules["ascend_patches.core.process"].manager().is_active():
+            process = sys.modules.get("ascend_patches.core.process")
+            if process and process.manager().is_active():
                 rank = __import__("ascend_patches.server.rank", fromlist=[question])
                 answer: Callable[..., Any] = getattr(rank, question)
                 return answer(*arguments)
-        except Exception:
-            return None
+        except Exception as error:
+            logging.getLogger("vllm.ascend_patches").error(
+                "ascend_patches: this rank's %s failed: %r. Please report it.", question, error
+            )
+        return None
 
     return list(core.collective_rpc(ask))

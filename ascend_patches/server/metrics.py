@@ -3,10 +3,12 @@
 import asyncio
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastapi import Depends, Request
+from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from ascend_patches.server.engine import REPORTS
@@ -25,10 +27,30 @@ Reports = list[dict[str, Any] | None]
 
 
 def expose(original: Any, self: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
+    """Add to the route's response: with several API servers, it ignores what is registered."""
+
+    def get(*args: Any, **kwargs: Any) -> Any:
+        return lambda endpoint: type(app).get(app, *args, **kwargs)(_with_our_series(endpoint))
+
+    app.get = get
+    try:
+        return original(self, app, *args, **kwargs)
+    finally:
+        del app.get
+
+
+def _with_our_series(endpoint: Callable[[Request], Response]) -> Callable[..., Any]:
     collector = Collector()
-    self.registry.register(collector)
-    kwargs["dependencies"] = [*kwargs.get("dependencies", ()), Depends(collector.refresh)]
-    return original(self, app, *args, **kwargs)
+
+    async def metrics(request: Request) -> Response:
+        await collector.refresh(request)
+        theirs = await run_in_threadpool(endpoint, request)
+        if "content-encoding" in theirs.headers:  # vLLM's own has none
+            return theirs
+        ours = await run_in_threadpool(generate_latest, collector)
+        return Response(bytes(theirs.body) + ours, media_type=theirs.headers["content-type"])
+
+    return metrics
 
 
 class Collector:
@@ -39,14 +61,16 @@ class Collector:
 
     async def refresh(self, request: Request) -> None:
         client = getattr(getattr(request.app.state, "engine_client", None), "engine_core", None)
-        if client is None:
-            return
-        for index, engine in zip(client.engine_ranks_managed, client.core_engines, strict=False):
-            self.engines.setdefault(index, (0, []))
+        indices = getattr(client, "engine_ranks_managed", ())
+        present = dict(zip(indices, getattr(client, "core_engines", ()), strict=False))
+        # Engines come and go under elastic scaling.
+        self.engines = {index: self.engines.get(index, (0, [])) for index in present}
+        for index, engine in present.items():
             # vLLM's client fails on the answer to a cancelled call, so a slow one is left to run.
             if index not in self._asking or self._asking[index].done():
                 self._asking[index] = asyncio.create_task(self._ask(client, index, engine))
-        await asyncio.wait(self._asking.values(), timeout=_WAIT_SECONDS)
+        if present:
+            await asyncio.wait([self._asking[index] for index in present], timeout=_WAIT_SECONDS)
 
     async def _ask(self, client: Any, index: int, engine: Any) -> None:
         try:

@@ -19,30 +19,9 @@ _CONDITION_KEYS = ("vllm", "vllm_ascend", "device", "needs", "without", "when")
 _SKIP_KEYS = ("reason", *_CONDITION_KEYS)
 _TARGET_KEYS = ("target", "params", *_ACTIONS, "role", "optional", "uses", *_CONDITION_KEYS)
 _PATCH_KEYS = (
-    *(
-        "id",
-        "effect",
-        "summary",
-        "symptom",
-        "errors",
-        "why",
-        "upstream",
-        "remove_when",
-        "notes",
-        "restart",
-        "cann",
-    ),
-    *(
-        "since",
-        "skip",
-        "unused",
-        "targets",
-        "watches",
-        "uses",
-        "operation",
-        "check",
-        *_CONDITION_KEYS,
-    ),
+    *("id", "effect", "summary", "symptom", "errors", "why", "upstream", "remove_when", "notes"),
+    *("restart", "cann", "since", "skip", "unused", *_CONDITION_KEYS),
+    *("targets", "watches", "uses", "operation", "check"),
 )
 Named = Mapping[str, Skip]
 

@@ -93,6 +93,12 @@ class Patch:
         return self.targets[0].code.module.rpartition(".")[0]
 
     @property
+    def depends_on_vllm_ascend(self) -> bool:
+        """If so, that package's tested range holds for it too."""
+        packages = {target.symbol.package for target in self.targets}
+        return bool(self.when.vllm_ascend) or "vllm_ascend" in packages
+
+    @property
     def toggle(self) -> str:
         return toggle_of(self.id)
 

@@ -22,8 +22,10 @@ def _probe(when: set[str], driver: type[Driver]) -> Probe:
 
 def _tune(model: Model) -> dict[str, float]:
     measured = crossover.measure(model.device, model.vocab, requests=32, repeats=9)
+    if measured is None:
+        return {}
     # Each share is another binary, so noise must not choose it. Round towards the dense sweep.
-    return {"sparse_share": 2.0 ** math.floor(math.log2(measured.sparse_share))} if measured else {}
+    return {"sparse_share": 2.0 ** math.floor(math.log2(measured.sparse_share or 1 / 512))}
 
 
 PROBES = {

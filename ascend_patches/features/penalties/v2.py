@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ascend_patches.core import runtime
 from ascend_patches.features.history.v2 import histories, warm_up_steps
 from ascend_patches.features.penalties.v2_ops import SlotPenalties
 
@@ -50,10 +51,13 @@ def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> torch.Ten
 
 
 def _ours(state: Any) -> SlotPenalties:
-    if "_ascend_penalties" not in vars(state):
-        tables = (state.prompt_bin_mask, state.output_bin_counts)
-        state._ascend_penalties = SlotPenalties(histories(state.req_states), *tables)
-        # The state may be older than the patch.
+    # The state may be older than the patch, or have gone on without it. A step would catch the
+    # lists up too, but at the square of the tokens that they have missed.
+    if vars(state).get("_ascend_resumed") != (resumed := runtime.resumed.get("v2_penalties", 0)):
+        if "_ascend_penalties" not in vars(state):
+            tables = (state.prompt_bin_mask, state.output_bin_counts)
+            state._ascend_penalties = SlotPenalties(histories(state.req_states), *tables)
+        state._ascend_resumed = resumed
         _admit(state, sorted(set(state.use_penalty.nonzero()[0]) - set(state._new_penalties_reqs)))
     return state._ascend_penalties
 

@@ -207,14 +207,15 @@ def live(mocker, capsys):
             for name, state in states.items()
         ]
         versions = {"vllm": "0.23.0+empty", "vllm_ascend": "0.23.0", "chip": "Ascend910B3"}
-        return {"pid": pid, "parent": 1, "rank": rank, "versions": versions, "patches": patches}
+        process = {"pid": pid, "parent": 1, "rank": rank, "is_worker": rank is not None}
+        return {**process, "versions": versions, "patches": patches}
 
     reports = [
         report(7, None, v1_step="pending", request_checks="applied"),
         report(8, 0, v1_step="applied", v2_top_k_top_p="applied"),
         report(9, 1, v1_penalties="disabled", v1_seeded_310p="disabled"),
     ]
-    mocker.patch.object(status.live, "workers", return_value=reports)
+    mocker.patch.object(status.live, "reports", return_value=reports)
 
     def live(*options):
         assert main(["status", "--live", *options]) == 0
@@ -226,7 +227,7 @@ def live(mocker, capsys):
 def test_live_does_not_show_an_api_server_as_a_worker_that_waits_for_its_patches(live):
     out = live()
     assert out.startswith("worker 8, rank 0")
-    assert "process 7, with no rank" in out
+    assert "process 7, an API server" in out
     assert ("request_checks" in out, "pending" in out) == (True, False)
     assert "pending" in live("--all")
 

@@ -62,6 +62,20 @@ def test_a_mismatch_takes_the_kernel_out_and_logs_no_token(start, rules, mocker,
     assert record.fallback == "the audit found 2 value(s) that differ from the reference"
 
 
+@pytest.mark.parametrize(("patch_id", "driver"), PENALTIES[:1])
+def test_a_kernels_late_mismatch_is_not_blamed_on_torch(start, rules, mocker, patch_id, driver):
+    rules()
+    start(ASCEND_PATCHES_AUDIT="1")
+    step, logged = stepper(patch_id, driver, 1), mocker.patch.object(runtime.logger, "error")
+    waiting = mocker.patch.object(audit, "_comparisons").return_value
+    waiting.full.return_value = False
+    with sabotaged(lambda logits, launch: logits[0, :2].add_(1)):
+        step(), step()
+    for call in waiting.put_nowait.call_args_list:
+        audit._compare(*call.args[0])
+    assert [call.args[-1] for call in logged.call_args_list] == ["Its kernel is out of service"] * 2
+
+
 @pytest.mark.parametrize(("patch_id", "driver"), BAD_WORDS)
 def test_a_ban_that_is_missed_is_a_mismatch(start, rules, mocker, patch_id, driver):
     rules()

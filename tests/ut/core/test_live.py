@@ -83,6 +83,14 @@ def test_workers_are_shown_by_rank_with_their_calls_and_a_front_end_is_not(world
     assert out.startswith(f"worker {first.pid}, rank 0, of server process {os.getpid()}\n")
 
 
+def test_a_front_end_is_shown_but_does_not_pass_the_probe_alone(world, start_worker):
+    front_end = start_worker("sys.modules['vllm.v1.engine.core'] = types; scores.scale(1)")
+    tell(front_end, "while not live.reports(): pass")
+    code, out, _ = world.cli("status", "--live")
+    assert (code, out.startswith("No patched worker")) == (1, True)
+    assert f"process {front_end.pid}, an API server or an engine" in out
+
+
 @pytest.mark.parametrize("killed", [True, False])
 def test_a_worker_that_has_ended_is_gone_with_its_files(world, start_worker, killed):
     worker = start_worker("scores.scale(1)")
@@ -101,6 +109,14 @@ def test_a_forked_worker_is_shown_with_its_own_calls(world, start_worker):
     child = tell(parent, "os.fork() and (os.wait(), os._exit(0))")
     tell(parent, "scores.scale(1)")  # the child now reads the input
     comes_to_show(world, {parent.pid: (None, "applied", 2), child: (None, "applied", 1)})
+
+
+def test_a_helper_that_a_rank_forks_is_not_shown(world, start_worker):
+    """Such as vllm-ascend's expert load balancer, which inherits the process group."""
+    parent = start_worker(JOIN_AS_RANK.format(0))
+    tell(parent, "os.fork() and (os.wait(), os._exit(0))")
+    tell(parent, "import time; time.sleep(0.5)")
+    comes_to_show(world, {parent.pid: (0, "applied", 0)})
 
 
 def test_a_worker_opens_no_socket(world, start_worker):
@@ -134,13 +150,15 @@ def test_a_patch_that_has_fallen_back_fails_the_probe_and_the_report_says_why(wo
     )
 
 
-def test_reporting_resumes_after_a_failed_write(world, start_worker):
+@pytest.mark.parametrize("part", ["live.files.write_json", "live.report_of"])
+@pytest.mark.parametrize("fault", ["open('/')", "1 / 0"])
+def test_reporting_resumes_after_a_failure(world, start_worker, part, fault):
     worker = start_worker("scores.scale(1)")
     comes_to_show(world, {worker.pid: (None, "applied", 1)})
-    tell(worker, "write, live.files.write_json = live.files.write_json, lambda *_: open('/')")
+    tell(worker, f"kept, {part} = {part}, lambda *_: {fault}")
     tell(worker, "scores.scale(1)")
     assert "cannot show this worker" in worker.stderr.readline()
-    tell(worker, "live.files.write_json = write")
+    tell(worker, f"{part} = kept")
     comes_to_show(world, {worker.pid: (None, "applied", 2)})
 
 

@@ -351,6 +351,14 @@ def test_an_error_in_a_patch_is_logged_with_its_id_and_counted(world, role):
     assert (world.status().errors, "ASCEND_PATCH_MINE=0" in line) == (1, True)
 
 
+def test_a_users_text_in_an_error_cannot_forge_a_line_or_drive_a_terminal(world):
+    world.write("site_code", "def triple(original, x): raise ValueError(x)")
+    with pytest.raises(ValueError, match="ERROR"):
+        world.scores().scale("你好\nERROR\x1b[2J\u202e")
+    (line,) = world.logged()
+    assert r"ValueError: 你好 ERROR\x1b[2J\u202e. " in line
+
+
 def test_a_hook_that_patches_share_runs_once_and_stays_while_one_needs_it(world):
     world.write("vllm.later", "def scale(y): return y")
     shared = target(wrap="plus_one")

@@ -15,6 +15,7 @@ from ascend_patches.device.self_check import run, trials
 from ascend_patches.device.self_check.probe import Model
 from ascend_patches.features.penalties import crossover
 from ascend_patches.features.penalties.check import V2PenaltiesDriver
+from ascend_patches.features.penalties.probe import PROBES
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.driver import CPU
@@ -236,6 +237,13 @@ def test_the_crossover_is_measured_unless_a_tuning_file_gives_it(
     tuning.save(tmp_path / "tuning.json", "cuda profile, no NPU", 0.25)
     start_worker("v2", ASCEND_PATCHES_TUNING=str(tmp_path / "tuning.json"))
     assert (runtime.profile.tiling.sparse_share, crossover.measure.call_count) == (0.25, 1)
+
+
+@ON_V2
+def test_a_crossover_of_nothing_is_no_fault_of_the_kernel(mocker):
+    """A vocabulary of under 512 tokens can give that."""
+    mocker.patch.object(crossover, "measure", return_value=crossover.Crossover(0.0, 1, {}))
+    assert PROBES["v2_penalties"].tune(Model(CPU, 200, torch.float32, 128))["sparse_share"] < 0.01
 
 
 @ON_V1

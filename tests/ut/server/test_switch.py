@@ -83,6 +83,18 @@ def test_a_switch_that_some_rank_cannot_make_changes_none(
     assert (code, refusal in out, world.scores().scale(5)) == (1, True, 15)
 
 
+def test_a_rank_that_fails_to_switch_says_why_and_the_command_fails(world, engine, mocker):
+    """The ranks that did switch go back."""
+    core, rank = engine(), importlib.import_module("ascend_patches.server.rank")
+    lost = mocker.patch.object(rank, "switch", wraps=rank.switch)
+    lost.side_effect = [mocker.DEFAULT, KeyError("lost"), mocker.DEFAULT, mocker.DEFAULT]
+    core.collective_rpc = lambda ask: [ask(None), ask(None)]
+    code, out, _ = world.cli("disable", "mine")
+    assert (code, "rank 1 failed to switch" in out, world.scores().scale(5)) == (1, True, 15)
+    (line,) = world.logged()
+    assert "KeyError('lost')" in line
+
+
 def test_another_user_is_refused_by_the_server_itself(world, engine, mocker):
     engine()
     control = importlib.import_module("ascend_patches.server.control")
