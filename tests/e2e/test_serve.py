@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psutil
 import pytest
 from ascend_patches_testbed import tiny_model
 
@@ -23,7 +24,7 @@ _CHIP, _RANKS = {"0.18": ("310p", 1), "0.26": ("310p", 2)}.get(release(), ("910b
 
 
 @pytest.fixture(scope="module")
-def complete(tmp_path_factory):
+def server(tmp_path_factory):
     folder, address = tmp_path_factory.mktemp("serve"), free_address()
     tiny_model.write_model(folder / "tiny")
     command = [sys.executable, "-m", "ascend_patches_testbed.serve", "tiny", f"--chip={_CHIP}"]
@@ -49,7 +50,18 @@ def complete(tmp_path_factory):
     ):
         eventually(lambda: ready in log.read_text() or process.poll() is not None, 600)
         assert ready in log.read_text(), processes.tail(log)
-        yield complete
+        yield process, complete
+
+
+@pytest.fixture
+def complete(server):
+    return server[1]
+
+
+def test_every_port_of_the_server_listens_on_loopback_only(server):
+    front_end = psutil.Process(server[0].pid)
+    sockets = [s for p in (front_end, *front_end.children(True)) for s in p.net_connections()]
+    assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
 def test_concurrent_clients_each_get_the_references_answer(complete):

@@ -1,6 +1,8 @@
 """HCCL, the chips' collective library, as gloo."""
 
 import functools
+import importlib
+import socket
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +14,20 @@ def use_gloo() -> None:
     dist.new_group = _over_gloo(dist.new_group)
     is_available = dist.is_backend_available
     dist.is_backend_available = lambda backend: backend == "hccl" or is_available(backend)
+    # The package hides this module behind a function of the same name.
+    rendezvous: Any = importlib.import_module("torch.distributed.rendezvous")
+    rendezvous.TCPStore = _store_on_loopback
+
+
+def _store_on_loopback(*args: Any, **options: Any) -> dist.TCPStore:
+    """Left to itself, the store where the ranks meet listens on every address."""
+    options.update(
+        zip(("host_name", "port", "world_size", "is_master", "timeout"), args, strict=False)
+    )
+    if options.get("is_master") and options.get("master_listen_fd") is None:
+        listener = socket.create_server(("127.0.0.1", options["port"]))
+        options.update(port=listener.getsockname()[1], master_listen_fd=listener.detach())
+    return dist.TCPStore(**options)
 
 
 def _over_gloo(create: Callable[..., Any]) -> Callable[..., Any]:
