@@ -174,6 +174,16 @@ patches:
         params: [self, logits, input_batch, draft_logits]
         wrap: ascend_patches.features.step.v2:call_with_drafts
         optional: true
+      - target: vllm.v1.worker.gpu.model_runner:GPUModelRunner._dummy_sampler_run
+        params: [self, ...]
+        wrap: ascend_patches.features.step.v2:rehearse
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.worker.gpu.warmup:warmup_kernels
+        params: [model_runner, ...]
+        wrap: ascend_patches.features.step.v2:rehearse
+        role: bookkeeping
+        optional: true
 
   - id: v2_step_310p
     since: "0.2"

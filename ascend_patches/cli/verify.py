@@ -76,11 +76,11 @@ def _self_check(selection: Selection) -> list[Result]:
 
     from ascend_patches.device.self_check.probe import Model
     from ascend_patches.device.self_check.run import afresh
-    from ascend_patches.harness.scenarios import VOCAB
+    from ascend_patches.harness.scenarios import SMALL_VOCAB, VOCAB
 
     # Triton's interpreter would take minutes over a whole vocabulary.
     sizes = (
-        (1001, torch.float32, 256)
+        (SMALL_VOCAB, torch.float32, 256)
         if selection.device.type == "cpu"
         else (VOCAB, torch.float16, 8192)
     )

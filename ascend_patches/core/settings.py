@@ -107,16 +107,25 @@ def names_set(environ: Mapping[str, str], patches: Iterable[Patch]) -> list[str]
     return [name for name in (*_GENERAL, *(patch.toggle for patch in patches)) if name in environ]
 
 
-def _near_miss(typed: str, known: Iterable[str]) -> str | None:
+def _near_miss(typed: str, known: Collection[str]) -> str | None:
     """The prefix is left out, or it would make all of our names alike."""
 
+    def words(name: str) -> list[str]:
+        return re.findall("[A-Z0-9]+", _PREFIX.sub("", name, count=1).upper())
+
     def stem(name: str) -> str:
-        return re.sub("[^A-Z0-9]", "", _PREFIX.sub("", name, count=1).upper())
+        return "".join(words(name))
 
     def likeness(name: str) -> float:
         return difflib.SequenceMatcher(None, stem(typed), stem(name)).ratio()
 
     nearest = max(known, key=likeness)
+    # A first word of its own, as in SITE_MIN_TOKENS, makes it another patch's name.
+    if len(own := words(typed)) > 1 and not (
+        any(own[0] in words(name) for name in known)
+        or difflib.get_close_matches(own[0], words(nearest)[:1], cutoff=0.5)
+    ):
+        return None
     # One wrong letter of four is still a slip.
     least = 0.75 if len(stem(nearest)) == len(stem(typed)) else 0.8
     return nearest if likeness(nearest) >= least else None

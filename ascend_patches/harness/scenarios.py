@@ -14,6 +14,8 @@ MakeDriver = Callable[[list[Request], int, torch.device], Driver]
 Reference = Callable[[torch.Tensor, list[Row]], torch.Tensor]
 MakeRequest = Callable[[random.Random, int, int, int, int], Request]
 VOCAB = 151_936
+# No multiple of any block, and just long enough for the step's kernels.
+SMALL_VOCAB = 4201
 
 
 def tokens(rng: random.Random, count: int, vocab: int) -> list[int]:

@@ -14,6 +14,7 @@ import os
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -64,6 +65,22 @@ def start_host(chip, runner, patches, folder):
     assert ("ascend_patches" in sys.modules) == patches
     gc.freeze()  # an engine collects garbage ten times as it starts
     gc.enable()
+
+
+def use_step_kernels(folder):
+    """The tiny model's rows are too short for them. Each one that runs leaves a file."""
+    from ascend_patches.device.launch import Launcher
+    from ascend_patches.features.step.ops import narrow
+
+    def launch(launcher, *arguments, launch=Launcher.__call__):
+        if ".step." in (kernel := launcher._kernel.fn).__module__ and not warming_up():
+            (folder / f"{kernel.__name__}.launched").touch()
+        launch(launcher, *arguments)
+
+    def warming_up():
+        return any(frame.filename.endswith("warm_up.py") for frame in traceback.extract_stack())
+
+    narrow.KERNEL_VOCABULARIES, Launcher.__call__ = [tiny_model.VOCAB], launch
 
 
 def public_fields():
@@ -133,6 +150,7 @@ def main():
     parser.add_argument("chip")
     parser.add_argument("runner")
     parser.add_argument("--without", action="store_true", help="do not load ascend_patches")
+    parser.add_argument("--kernels", action="store_true", help="draw with the step's kernels")
     parser.add_argument("--engines", nargs="+", help="see tests/e2e/engines.py")
     parser.add_argument("--scenarios", nargs="+", help="their names, or their rows in the table")
     parser.add_argument("--store", nargs="?", const=results.STORED, type=Path, metavar="FOLDER")
@@ -145,7 +163,11 @@ def main():
         folder = Path(name)
         start_host(args.chip, args.runner, not args.without, folder)
         tiny_model.write_all(folder)
+        if args.kernels:
+            use_step_kernels(folder)
         records = list(_run(args, folder))
+        if args.kernels:
+            print("launched:", *sorted(path.stem for path in folder.glob("*.launched")))
     if store:
         run = results.Run(release(), args.chip, args.runner, not args.without)
         results.store(store, run, records, keep_others=bool(args.engines))

@@ -15,13 +15,17 @@ ROOT = Path(__file__).parents[2]
 STORE = "STORE_SUITE_RESULTS"  # set it to replace the stored results with this run's
 
 
+def run_suite(*arguments):
+    command = [sys.executable, "-m", "tests.e2e.suite", *arguments]
+    return subprocess.run(
+        command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True
+    )
+
+
 @pytest.fixture(scope="module", params=HOSTS[release()], ids="-".join)
 def suite(request, tmp_path_factory):
     folder = results.STORED if os.environ.get(STORE) else tmp_path_factory.mktemp("results")
-    command = [sys.executable, "-m", "tests.e2e.suite", *request.param, "--store", folder]
-    done = subprocess.run(
-        command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True
-    )
+    done = run_suite(*request.param, "--store", folder)
     return done, folder, results.Run(release(), *request.param, patched=True)
 
 
@@ -34,3 +38,12 @@ def test_the_table_in_the_docs_holds_these_results(suite):
     _, folder, run = suite
     cure = f"run: python -m tests.e2e.suite {run.chip} {run.runner} --store"
     assert results.load(folder, run) == results.load(results.STORED, run) != {}, cure
+
+
+@pytest.mark.vllm(">=0.23,!=0.26.*")
+def test_the_steps_kernels_give_the_references_answers_in_an_engine():
+    chosen = ["--engines", "sync", "eagle", "--scenarios", "top_k", "top_p", "logprobs"]
+    done = run_suite(*HOSTS[release()][0], "--kernels", *chosen)
+    assert done.returncode == 0, done.stdout + done.stderr[-3000:]
+    kernels = "find_maxima pick_blocks pick_token report_logprobs select_best spread_logits"
+    assert f"launched: {kernels} try_tokens\n" in done.stdout

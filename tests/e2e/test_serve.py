@@ -1,8 +1,10 @@
 """Options through `vllm serve`, whose front end, engine and workers are separate processes."""
 
 import random
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import psutil
@@ -30,7 +32,9 @@ def server(tmp_path_factory):
     command = [sys.executable, "-m", "ascend_patches_testbed.serve", "tiny", f"--chip={_CHIP}"]
     command += [f"--tensor-parallel-size={_RANKS}", f"--port={address.partition(':')[2]}"]
     command += ["--model-runner=v2"] if release_is(">=0.35") else []
-    env = processes.clean_environment() | {"ASCEND_PATCHES_LIVE_DIR": str(folder)}
+    env = processes.clean_environment() | dict.fromkeys(
+        ("ASCEND_PATCHES_LIVE_DIR", "XDG_CACHE_HOME"), str(folder)
+    )
     # The server drops a connection after it has refused a request on it.
     client = {"headers": {"Connection": "close"}, "trust_env": False, "timeout": 240}
     log, ready = folder / "serve.log", "Application startup complete"
@@ -50,18 +54,24 @@ def server(tmp_path_factory):
     ):
         eventually(lambda: ready in log.read_text() or process.poll() is not None, 600)
         assert ready in log.read_text(), processes.tail(log)
-        yield process, complete
+        yield SimpleNamespace(process=process, log=log, complete=complete)
 
 
 @pytest.fixture
 def complete(server):
-    return server[1]
+    return server.complete
 
 
 def test_every_port_of_the_server_listens_on_loopback_only(server):
-    front_end = psutil.Process(server[0].pid)
+    front_end = psutil.Process(server.process.pid)
     sockets = [s for p in (front_end, *front_end.children(True)) for s in p.net_connections()]
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+def test_every_self_check_passes_in_a_real_worker(server):
+    verdicts = dict(re.findall(r"self-check of (\w+): (\w+)", server.log.read_text()))
+    assert set(verdicts.values()) == {"right"}, verdicts
+    assert ("v2_step" if release_is(">=0.35") else "v1_grammar_mask") in " ".join(verdicts)
 
 
 def test_concurrent_clients_each_get_the_references_answer(complete):

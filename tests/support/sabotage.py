@@ -1,4 +1,4 @@
-"""Makes our penalties kernels misbehave, as a faulty chip or compiler would."""
+"""Makes our kernels misbehave, as a faulty chip or compiler would."""
 
 import itertools
 import time
@@ -29,15 +29,15 @@ def never_returns(logits, launch):
     time.sleep(3600)
 
 
-def sabotaged(fault, when=lambda: True):
-    """A context in which `fault` follows each launch of a kernel that penalises logits."""
+def sabotaged(fault, when=lambda: True, kernel="penalise", argument=0):
+    """A context in which `fault` follows each launch of `kernel`, and gets that `argument`."""
     from ascend_patches.device.launch import Launcher
 
     launch, launches = Launcher.__call__, itertools.count(1)
 
     def launch_badly(launcher, programs, *leading):
         launch(launcher, programs, *leading)
-        if launcher._kernel.fn.__name__.startswith("penalise") and when():
-            fault(leading[0], next(launches))
+        if launcher._kernel.fn.__name__.startswith(kernel) and when():
+            fault(leading[argument], next(launches))
 
     return mock.patch.object(Launcher, "__call__", launch_badly)

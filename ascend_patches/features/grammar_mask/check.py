@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascend_patches.harness import scenarios
+from ascend_patches.harness import scenarios, trials
 from ascend_patches.harness.checks import Case, Check, Workload, float_dtypes
 from ascend_patches.harness.runners import on_one_stage
 
@@ -52,21 +52,24 @@ def _bitmask(rows: int, vocab: int) -> Any:
     return np.random.default_rng(0).integers(-(2**31), 2**31, (rows, -(-vocab // 32)), np.int32)
 
 
-def _compare(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
+def compare(vocab: int, dtype: torch.dtype, device: torch.device, repeats: int = 1) -> None:
     """The masks come in the scheduler's order, and one is for a request that is not here."""
     logits, bitmask = torch.randn(8, vocab).to(dtype), _bitmask(6, vocab)
-    actual = masked_by_the_runner(logits.to(device, copy=True), [0, 2, 1, 1], [3, 9, 1], bitmask)
+    before = logits.to(device, copy=True)
     allowed = np.unpackbits(bitmask.view(np.uint8), 1, vocab, "little")
     for row, mask in ((6, 0), (7, 1), (1, 3), (2, 4), (3, 5)):
         logits[row, torch.from_numpy(allowed[mask] == 0)] = -torch.inf
-    if wrong := int((actual.cpu() != logits).sum()):
-        raise AssertionError(f"{wrong} logits are not as the masks have them")
+
+    def run() -> list[torch.Tensor]:
+        return [masked_by_the_runner(before.clone(), [0, 2, 1, 1], [3, 9, 1], bitmask)]
+
+    trials.assert_repeats(run, [logits], device, repeats=repeats)
 
 
 def _cases(device: torch.device) -> Iterator[Case]:
     for dtype in float_dtypes():
-        yield Case(f"odd vocabulary, {dtype}", partial(_compare, 1001, dtype, device))
-    yield Case(f"{scenarios.VOCAB:,} ids", partial(_compare, scenarios.VOCAB, dtype, device))
+        yield Case(f"odd vocabulary, {dtype}", partial(compare, 1001, dtype, device))
+    yield Case(f"{scenarios.VOCAB:,} ids", partial(compare, scenarios.VOCAB, dtype, device))
 
 
 def _workload(device: torch.device) -> Workload:

@@ -25,8 +25,9 @@ def verify_at_random(
     columns = drafts.long().clamp(min=0)[:, None]
     if draft_probs is None:
         # The drafter is certain of its token. A placeholder takes nothing away.
-        certain = (drafts >= 0)[:, None].to(target_probs.dtype)
-        draft_probs = torch.zeros_like(target_probs).scatter_(1, columns, certain)
+        # So wide a scatter would run on the 310P's AI CPU.
+        ids = torch.arange(target_probs.shape[1], dtype=torch.int32, device=drafts.device)
+        draft_probs = (ids == drafts.int()[:, None]).to(target_probs.dtype)
     proposed, wanted = (probs.gather(1, columns)[:, 0] for probs in (draft_probs, target_probs))
     accepted = (drafts >= 0) & (proposed > 0) & (wanted > 0) & (wanted / proposed >= uniforms)
     return accepted, ((target_probs - draft_probs).clamp(min=0) / noise).argmax(1)

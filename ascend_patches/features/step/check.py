@@ -14,11 +14,15 @@ def _cases(make: batches.MakeDriver, device: torch.device) -> Iterator[Case]:
     compare, dtype = partial(batches.compare, make), float_dtypes()[-1]
     for each in float_dtypes():
         yield Case(
-            f"odd vocabulary, {each}", partial(compare, batches.NARROW, 3, 0, 1001, each, device)
+            f"odd vocabulary, {each}",
+            partial(compare, batches.NARROW, 3, 0, scenarios.SMALL_VOCAB, each, device),
         )
-    yield Case("3 draft tokens", partial(compare, batches.NARROW, 3, 3, 1001, dtype, device))
+    yield Case(
+        "3 draft tokens",
+        partial(compare, batches.NARROW, 3, 3, scenarios.SMALL_VOCAB, dtype, device),
+    )
     # Triton's interpreter would take minutes over a full batch.
-    vocab = 4200 if device.type == "cpu" else scenarios.VOCAB
+    vocab = scenarios.SMALL_VOCAB if device.type == "cpu" else scenarios.VOCAB
     yield Case(
         f"each kind of row, {vocab:,} ids", partial(probe.compare_draws, vocab, dtype, device)
     )

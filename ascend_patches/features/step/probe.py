@@ -7,7 +7,7 @@ from ascend_patches.core import runtime
 from ascend_patches.device.self_check.probe import REPEATS, Model, Probe
 from ascend_patches.features.step import batches, plan, reference
 from ascend_patches.features.step.columns import OPERATION
-from ascend_patches.features.step.ops import narrow, wide
+from ascend_patches.features.step.ops import logprobs, narrow, wide
 from ascend_patches.harness import trials
 from ascend_patches.harness.checks import Workload
 from ascend_patches.harness.v1 import V1Driver
@@ -26,7 +26,8 @@ def compare_draws(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
     # Steps of an eighth make ties. The padding is a guard, which would win if it were read.
     padded = torch.full((rows, vocab + -vocab % 64), 99.0, dtype=dtype)
     padded[:, :vocab] = (batches.long_tailed(rows, vocab, torch.float32) * 8).round() / 8
-    logits, on_device = padded[:2, :vocab], padded.to(device)[:, :vocab]
+    guarded = padded.to(device, copy=True)
+    logits, on_device = padded[:2, :vocab], guarded[:, :vocab]
     uniforms = torch.rand(2 * rows * _TRIES, generator=torch.Generator().manual_seed(0))
     noise = uniforms.to(device)
     with_k, without = (
@@ -38,11 +39,13 @@ def compare_draws(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
 
     def run() -> list[torch.Tensor]:
         from_few = narrow.draw(on_device, groups[0], noise[:rows], torch.int32)
-        return [from_few, wide.draw(on_device, groups[1], noise)]
+        # A wrong token must fail as such, and not as an index.
+        scored = logprobs.of_tokens(on_device, from_few.clamp(0, vocab - 1), 2, "raw_logprobs")
+        return [from_few, wide.draw(on_device, groups[1], noise), *scored]
 
     with mock.patch.dict(runtime.demoted, {OPERATION: ""}):
         drawn = run()
-    few, whole = (tokens[:2, None].cpu().long() for tokens in drawn)
+    few, whole = (tokens[:2, None].cpu().long() for tokens in drawn[:2])
     # The reference sorts the vocabulary, so it answers once for all contenders.
     if (key := (vocab, dtype, rows)) not in _answers:
         first = torch.arange(2).numpy()
@@ -52,7 +55,9 @@ def compare_draws(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
         raise AssertionError("a token is one that its row's filters drop")
     if not few.equal(_answers[key][1]):
         raise AssertionError("a token is not the one that its random number picks")
-    trials.assert_repeats(run, drawn, device, repeats=repeats)
+    trials.assert_repeats(run, drawn, device, ulps=1000, repeats=repeats)
+    if not guarded.cpu().equal(padded):
+        raise AssertionError("the logits were written to")
 
 
 def _compare(make: batches.MakeDriver, model: Model) -> None:

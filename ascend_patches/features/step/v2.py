@@ -17,6 +17,7 @@ from ascend_patches.features.step.ops import drafts, logprobs
 from ascend_patches.features.step.plan import Array, Options, Plan
 
 _OTHER_RULES = ("use_block_verification", "enable_adaptive_verification", "fly_window_size")
+_is_rehearsal = False
 
 
 @dataclass
@@ -71,6 +72,16 @@ def add_request(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     return original(self, *args, **kwargs)
 
 
+def rehearse(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """The release must size its memory and compile for its own step, which any batch may need."""
+    global _is_rehearsal
+    before, _is_rehearsal = _is_rehearsal, True
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _is_rehearsal = before
+
+
 def call(original: Any, self: Any, logits: Tensor, input_batch: Any) -> Any:
     state = _state_for(self, logits, input_batch)
     if state is None:
@@ -107,7 +118,7 @@ def call_with_drafts(
 
 def _state_for(sampler: Any, logits: Tensor, batch: Any) -> _State | None:
     state: _State | None = getattr(sampler, "_ascend_step", None)
-    if state is None or logits.shape[1] != sampler.sampling_states.vocab_size:
+    if state is None or _is_rehearsal or logits.shape[1] != sampler.sampling_states.vocab_size:
         return None
     slots, starts = batch.idx_mapping_np, batch.cu_num_logits_np
     if (key := (slots.tobytes(), starts.tobytes())) != state.key:
@@ -145,8 +156,9 @@ def _plan_for(
     numbers = (states.temperature, states.top_k, states.top_p, states.min_p)
     by_slot = Options(*(number.np for number in numbers), states.seeds_set)  # type: ignore[call-arg]
     planned = plan.make(by_slot.of_rows(slots.repeat(rows)), vocab, logits.device, mode)
-    has_drafts = rows.max() > 1
-    return None if planned and has_drafts and planned.left_rows is not None else planned
+    # Rows that are left to the release are processed twice, which a custom processor may count.
+    may_split = rows.max() == 1 and len(getattr(sampler, "logits_processors", ())) <= 3
+    return planned if planned and (may_split or planned.left_rows is None) else None
 
 
 def _draw(

@@ -33,11 +33,14 @@ def _inputs(rows: int, vocab: int) -> tuple[Tensor, Tensor, Tensor]:
     return (-8.8 * ranks.log1p()).round() / 8, k, 0.05 + 0.9 * torch.rand(rows, generator=generator)
 
 
-def compare(apply: Filter, rows: int, vocab: int, options: str, device: torch.device) -> None:
+def compare(
+    apply: Filter, rows: int, vocab: int, options: str, device: torch.device, repeats: int = 1
+) -> None:
     logits, all_k, all_p = _inputs(rows, vocab)
     k, p = all_k if "top-k" in options else None, all_p if "top-p" in options else None
-    on_device = (None if value is None else value.to(device) for value in (k, p))
-    kept = apply(logits.to(device, copy=True), next(on_device), next(on_device)).isfinite().cpu()
+    own_k, own_p = (None if value is None else value.to(device) for value in (k, p))
+    runs = (apply(logits.to(device, copy=True), own_k, own_p) for _ in range(repeats))
+    kept = torch.stack([filtered.isfinite().cpu() for filtered in runs])
     # A sum in fp32 may move the edge of top-p a little.
     fewest, most = (
         kept_by_reference(logits, k, None if p is None else p + slack) for slack in (-1e-3, 1e-3)

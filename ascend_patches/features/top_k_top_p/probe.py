@@ -1,11 +1,12 @@
 from functools import partial
 
-from ascend_patches.device.self_check.probe import Model, Probe
+from ascend_patches.device.self_check.probe import REPEATS, Model, Probe
 from ascend_patches.features.top_k_top_p import check
 
 
 def _compare(apply: check.Filter, model: Model) -> None:
-    check.compare(apply, 2, model.vocab, "top-k and top-p", model.device)
+    repeats = 1 if model.device.type == "cpu" else REPEATS
+    check.compare(apply, 2, model.vocab, "top-k and top-p", model.device, repeats)
 
 
 PROBES = {

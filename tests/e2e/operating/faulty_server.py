@@ -6,6 +6,7 @@ from pathlib import Path
 import wrapt
 from ascend_patches_testbed import serve
 
+from tests.e2e.operating.processes import record_reached_targets
 from tests.support import sabotage
 
 
@@ -20,4 +21,5 @@ def spoil(logits, launch):
 wrapt.register_post_import_hook(
     lambda _: sabotage.sabotaged(spoil, is_faulty).start(), "ascend_patches.device.launch"
 )
+record_reached_targets()
 serve.main()

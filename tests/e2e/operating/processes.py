@@ -1,9 +1,12 @@
 """Starts the programs under test with a known environment, and leaves none of them running."""
 
 import contextlib
+import importlib
 import os
 import signal
 import subprocess
+
+import wrapt
 
 
 def clean_environment():
@@ -37,3 +40,11 @@ def started(command, env, log):
 
 def tail(log):
     return f"the end of {log}:\n{log.read_text()[-6000:]}"
+
+
+def record_reached_targets():
+    """For tests/reach, in a program that leaves the import of ascend_patches to vLLM."""
+    wrapt.register_post_import_hook(
+        lambda _: importlib.import_module("tests.support.reach").record(),
+        "ascend_patches.core.binding",
+    )

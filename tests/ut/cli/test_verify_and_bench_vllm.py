@@ -40,6 +40,7 @@ def test_verify_passes_and_holds_what_a_bug_report_needs(start, command, profile
     assert {"chip", "cann", "torch_npu", "triton", "vllm_ascend"} <= environment.keys()
     assert (environment["vllm"], environment["profile"]) == (vllm.__version__, profile)
     assert "case/s" in progress
+    assert report["results"][0].keys() >= {"patch", "case", "result", "backend", "detail"}
 
 
 def test_verify_fails_on_a_wrong_kernel(start, command, mocker):
@@ -96,6 +97,7 @@ def test_bench_times_both_sides_and_a_later_start_uses_what_it_saved(start, comm
     (row,) = report["results"]
     assert (code, row["patch"], row["detail"]) == (0, "mrope", "")
     assert row["speedup"] == pytest.approx(row["original_us"] / row["patched_us"], abs=0.01)
+    assert {"environment", "workload", "saved"} <= {*report, *row, *report["crossover"]}
     measured = report["crossover"]["sparse_share"]
     assert measured != PROFILES["910b"].tiling.sparse_share
 

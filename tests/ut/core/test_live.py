@@ -77,6 +77,7 @@ def test_workers_are_shown_by_rank_with_their_calls_and_a_front_end_is_not(world
     comes_to_show(world, {first.pid: (0, "applied", 0), second.pid: (1, "applied", 0)})
     tell(second, "scores.scale(1); scores.scale(2)")
     comes_to_show(world, {first.pid: (0, "applied", 0), second.pid: (1, "applied", 2)})
+    assert world.json("status", "--live")["workers"][0]["parent"] == os.getpid()
     assert list(shown(world)) == [first.pid, second.pid]
     code, out, _ = world.cli("status", "--live")
     assert code == 0

@@ -24,6 +24,9 @@ MISTAKES = [
     ("ASCEND_PATCHES_REGISTRY", "~no-such-user/site.yaml", "cannot read the registry"),
     ("ASCEND_PATCHES_MINE", "0", "Did you mean ASCEND_PATCH_MINE?"),
     ("ASCEND_PATCH_V2_PENALTY", "0", "Did you mean ASCEND_PATCH_V2_PENALTIES?"),
+    ("ASCEND_PATCH_V3_PENALTIES", "0", "_PENALTIES?"),
+    ("ASCEND_PATCH_V1_MIN_TOKENS", "0", "Did you mean ASCEND_PATCH_MIN_TOKENS?"),
+    ("ASCEND_PATCH_LANUCH_GRID", "0", "Did you mean ASCEND_PATCH_LAUNCH_GRID?"),
     ("ASCEND_PATCH_SELFCHECK", "0", "Did you mean ASCEND_PATCH_SELF_CHECK?"),
     ("ASCEND_PATCHS", "0", "Did you mean ASCEND_PATCHES?"),
     ("ASCEND_PATCHES_ONLY", "mine,mrop", "Did you mean mrope?"),
@@ -201,3 +204,10 @@ def test_forcing_a_patch_past_a_known_fix_is_a_warning(world):
     (warning,) = world.logged()
     assert "ASCEND_PATCH_MINE=force overrides" in warning
     assert "this release has the fix itself" in warning
+
+
+@pytest.mark.parametrize("prefix", ["SITE", "MY", "ACME"])
+def test_the_switch_of_a_removed_site_patch_may_resemble_one_of_ours(prefix):
+    topics = {patch.id.removeprefix("v1_").removeprefix("v2_").upper() for patch in PATCHES}
+    names = sorted(f"ASCEND_PATCH_{prefix}_{topic}" for topic in topics)
+    assert list(parse(dict.fromkeys(names, "0"), PATCHES).unknown) == names

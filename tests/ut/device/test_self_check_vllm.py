@@ -10,7 +10,7 @@ import torch
 import ascend_patches
 from ascend_patches.cli.main import main
 from ascend_patches.core import process, runtime
-from ascend_patches.device import tuning
+from ascend_patches.device import timing, tuning
 from ascend_patches.device.self_check import run, trials
 from ascend_patches.device.self_check.probe import Model
 from ascend_patches.features.penalties import crossover
@@ -194,14 +194,17 @@ def test_a_verdict_is_not_kept_for_a_start_with_other_patches(start_worker):
 
 
 @ON_V1
-def test_a_slow_kernel_gives_way_by_the_real_clock(start_worker, mocker):
+@pytest.mark.parametrize(("is_slow", "backend"), [(False, "triton"), (True, "torch")])
+def test_a_slow_kernel_gives_way(start_worker, mocker, is_slow, backend):
+    """On this clock, every step takes a microsecond and whatever it sleeps."""
+    waits = []
+    mocker.patch.object(sabotage, "time").sleep = waits.append
+    mocker.patch.object(timing, "time").perf_counter = lambda: waits.append(1e-6) or sum(waits)
     mocker.patch.object(trials, "is_interpreted", return_value=False)
-    mocker.patch.object(trials, "_TIMED_STEPS", 1)
     mocker.patch("ascend_patches.harness.trials._TIMED_REQUESTS", 2)
-    with sabotaged(sabotage.slow):
+    with sabotaged(sabotage.slow, lambda: is_slow):
         record, _ = start_worker(strict=True)
-    assert record.backend != "triton"
-    assert (record.fallback, record.verdict[:6]) == (None, "right;")
+    assert (record.backend, record.fallback, record.verdict[:6]) == (backend, None, "right;")
 
 
 @ON_V1

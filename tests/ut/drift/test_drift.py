@@ -27,6 +27,13 @@ def test_a_build_of_a_pinned_release_is_unchanged(drift, build, version):
     assert report[APPLY]["compared_with"] == "pinned vLLM 0.20.0"
 
 
+def test_the_released_json_keys_are_kept(drift, build):
+    _, report = drift(build("0.20.0"))
+    assert report.keys() >= {"ok", "examined", "patches", "notes"}
+    assert report["examined"][0].keys() >= {"package", "version", "release"}
+    assert report["patches"][0].keys() >= {"id", "state", "needs_attention", "symbols"}
+
+
 def test_a_development_build_may_still_have_the_last_releases_code(drift, build):
     code, report = drift(build("0.22.0.dev9"))
     assert (code, report[APPLY]["compared_with"]) == (0, "pinned vLLM 0.20.0")

@@ -1,4 +1,4 @@
-"""What only a real accelerator can show. Run with `pytest tests/ops tests/gpu` on a CUDA GPU."""
+"""What only a real accelerator can show. Run with `pytest tests/ut/features` on a CUDA GPU."""
 
 import random
 from contextlib import contextmanager

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from ascend_patches.core import runtime
 from ascend_patches.device.profiles import PROFILES
 from ascend_patches.features.bad_words.reference import bad_words
+from ascend_patches.features.no_triton.ops import verify_at_random
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.features.top_k_top_p.ops import keep_top
 from ascend_patches.harness import scenarios
@@ -86,6 +87,14 @@ def test_no_write_falls_to_the_ai_cpu(chip, make, request_of, answer, mocker):
             driver.advance([[1], [47_104], [151_935]])
     assert {"scatter", "index_put"} & recorded.operators
     assert recorded.hazards == set()
+
+
+def test_acceptance_without_triton_keeps_off_the_ai_cpu(mocker):
+    mocker.patch.object(runtime, "profile", PROFILES["310p"])
+    probs = torch.full((2, 151_936), 1e-6)
+    with Recorder() as recorded:
+        verify_at_random(torch.tensor([5, -1]), None, probs, torch.ones(2), probs)
+    assert ("gather" in recorded.operators, recorded.hazards) == (True, set())
 
 
 def test_each_slow_form_is_caught():

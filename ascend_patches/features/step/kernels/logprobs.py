@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import triton
 import triton.language as tl
 
+from ascend_patches.device.bounds import clamp
 from ascend_patches.device.launch import launch, programs_for
 from ascend_patches.features.step.kernels.candidates import ROW_WARPS, row_tile
 
@@ -24,7 +25,8 @@ def report_logprobs(
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
         start, token = logits + tl.cast(row, tl.int64) * stride, tl.load(tokens + row)
         last, out = row * width + width - 1, row * (1 + count)
-        top, own = tl.load(best + last), tl.load(start + token).to(tl.float32)
+        top = tl.load(best + last)
+        own = tl.load(start + clamp(token.to(tl.int32), 0, vocab - 1)).to(tl.float32)
         mass, above = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
         for first in range(0, vocab, TILE):
             inside = first + lanes < vocab

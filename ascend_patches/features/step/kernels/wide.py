@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import triton
 import triton.language as tl
 
+from ascend_patches.device.bounds import clamp
 from ascend_patches.device.launch import launch, programs_for
 from ascend_patches.features.step import columns
 from ascend_patches.features.step.kernels.candidates import (
@@ -87,7 +88,7 @@ def try_tokens(
         for nth in range(count):
             if mass >= limit:
                 item = row * count + nth
-                block = tl.load(chosen + item) * BLOCK
+                block = clamp(tl.load(chosen + item), 0, length // BLOCK - 1) * BLOCK
                 own = tl.load(start + block + places)
                 sums = tl.load(so_far + tl.cast(item, tl.int64) * BLOCK + places)
                 token = block + first_above(

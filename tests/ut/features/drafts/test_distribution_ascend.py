@@ -139,7 +139,7 @@ def share_of_the_drafters_second_choice(requests):
 
 
 @pytest.mark.vllm_ascend(">=0.25,<0.27")
-def test_a_rejected_drafts_stand_in_is_not_drawn_with_the_drafts_noise():
+def test_a_rejected_drafts_replacement_is_not_drawn_with_the_drafts_noise():
     # With the draft's noise the share is about 0.6.
     share = on_patched_host("910b", share_of_the_drafters_second_choice, 400)
     assert share == pytest.approx(0.7, abs=0.05)

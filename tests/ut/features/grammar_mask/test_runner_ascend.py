@@ -1,7 +1,13 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 
+from ascend_patches.core.process import manager
+from ascend_patches.device.self_check import run
+from ascend_patches.device.self_check.probe import Model
+from ascend_patches.features.grammar_mask import ops
 from ascend_patches.features.grammar_mask.check import CHECKS, masked_by_the_runner
 from ascend_patches.harness.driver import CPU
 from tests.support.patched_host import on_patched_host
@@ -26,3 +32,14 @@ def test_the_logits_are_masked_without_leaving_the_device(profile):
 
 def test_without_the_patch_the_same_masks_take_them_to_the_host():
     assert not on_patched_host("910b", stays_in_place, without=["v1_grammar_mask"])
+
+
+def verdict_when(is_wrong):
+    patch = next(patch for patch in manager().patches if patch.id == "v1_grammar_mask")
+    with mock.patch.object(ops, "apply", wraps=None if is_wrong else ops.apply):
+        return run.afresh(manager(), [patch], Model(CPU, 1001, torch.float16, 128))[patch.id].serves
+
+
+@pytest.mark.parametrize(("is_wrong", "serves"), [(False, "torch"), (True, "release")])
+def test_a_mask_that_fails_its_self_check_steps_aside(is_wrong, serves):
+    assert on_patched_host("910b", verdict_when, is_wrong) == serves

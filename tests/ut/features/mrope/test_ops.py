@@ -65,7 +65,7 @@ def test_text_positions_serve_all_three_axes_and_nothing_is_kept_between_calls()
 
 @pytest.mark.large
 def test_a_long_batch(backend):
-    # In the interpreter, tests/ops/test_launches.py checks the launch for 70,000 instead.
+    # In the interpreter, ../test_launches.py checks the launch for 70,000 instead.
     tokens = 70_000 if ON_GPU or backend == "torch" else 130
     positions, q, k, cache, angles, _ = inputs(tokens, *QWEN3[:2], heads=(1, 1))
     for actual, x in zip(mrope.rotate(positions, q, k, cache, *QWEN3), (q, k), strict=True):

@@ -8,10 +8,11 @@ import torch
 from ascend_patches.core import runtime
 from ascend_patches.device.launch import Launcher
 from ascend_patches.device.profiles import PROFILES
-from ascend_patches.features.step import audit, costs, ops, plan, reference, warm_up
+from ascend_patches.features.step import audit, costs, ops, plan, probe, reference, warm_up
 from ascend_patches.features.step.columns import OPERATION
 from ascend_patches.features.step.ops import drafts, logprobs
 from tests.support.fixtures.ops import DEVICE
+from tests.support.sabotage import sabotaged
 from tests.ut.features.test_torch_operators import CHECKED, Recorder
 
 # Just long enough for the kernels, and no multiple of any block.
@@ -246,7 +247,7 @@ def test_the_warm_up_launches_every_form_that_a_step_does_and_draws_nothing(back
 
 
 @pytest.mark.parametrize("backend", ["torch"], indirect=True)
-def test_a_310p_sorts_no_whole_row_and_never_waits_or_scatters(backend):
+def test_a_310p_sorts_no_whole_row_and_never_scatters(backend):
     logits, sort, lengths = tied(len(ROWS), 32_000).half().to(DEVICE), torch.Tensor.sort, []
 
     def note(values, **options):
@@ -284,3 +285,33 @@ def test_a_310p_sorts_no_whole_row_and_never_waits_or_scatters(backend):
     }
     assert recorded.operators <= (CHECKED - {"scatter"}) | more | on_the_host
     assert not recorded.dtypes & {torch.float64, torch.bfloat16}
+
+
+@pytest.mark.parametrize("mode", ["raw_logprobs", "processed_logprobs"])
+def test_a_step_never_waits_for_the_device(backend, mode, mocker):
+    """A tensor on this device has no values, so any look at one raises an error."""
+    mocker.patch.object(Launcher, "__call__")
+    mocker.patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    mocker.patch("ascend_patches.device.launch._cores_of", return_value=4)
+    logits = torch.empty(len(ROWS), VOCAB, device="meta")
+    planned = plan.make(options_of([*ROWS.values()], VOCAB), VOCAB, logits.device)
+    tokens = ops.sample(logits, planned, torch.int32)
+    ids, _, _ = ops.score(logits, logits, planned, tokens, 5, mode)
+    layout = drafts.layout(np.array([4, 4]), np.array([0, 4]), 5, logits.device)
+    assert (ids.shape, drafts.accept(tokens, tokens, layout).shape) == ((10, 6), (2, 5))
+    with pytest.raises(NotImplementedError):
+        tokens.tolist()
+
+
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+@pytest.mark.parametrize(
+    ("kernel", "argument"),
+    [("pick_token", 5), ("try_tokens", 9), ("report_logprobs", 7), ("report_logprobs", 0)],
+    ids=["a narrow token", "a wide token", "a logprob", "a write to the logits"],
+)
+def test_the_self_check_finds_a_kernel_that_spoils(backend, kernel, argument):
+    def spoil(tensor, launch):
+        tensor[0].add_(1)
+
+    with sabotaged(spoil, kernel=kernel, argument=argument), pytest.raises(AssertionError):
+        probe.compare_draws(VOCAB, torch.float32, DEVICE)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -10,6 +11,7 @@ import torch
 
 from ascend_patches.core.process import manager
 from ascend_patches.features.step import batches, costs, ops, reference
+from ascend_patches.features.step.ops import narrow
 from ascend_patches.harness.checks import check_of
 from ascend_patches.harness.driver import CPU
 from ascend_patches.harness.request import Request
@@ -58,15 +60,20 @@ def with_and_without(runner, profile, *arguments, **options):
 
 def run_the_check(patch_id):
     check = check_of(next(patch for patch in manager().patches if patch.id == patch_id))
-    with mock.patch.object(ops, "sample", wraps=ops.sample) as ours:
+    with (
+        mock.patch.object(ops, "sample", wraps=ops.sample) as ours,
+        mock.patch.object(narrow, "_with_triton", wraps=narrow._with_triton) as kernels,
+    ):
         for case in check.cases(CPU):
             case.run()
-    return ours.call_count
+    return ours.call_count, kernels.call_count
 
 
 @pytest.mark.parametrize(("runner", "profile"), PATHS)
 def test_the_check_passes_on_our_step(runner, profile):
-    assert on_patched_host(profile, run_the_check, patch_of(runner, profile)) >= 3
+    steps, in_kernels = on_patched_host(profile, run_the_check, patch_of(runner, profile))
+    assert steps >= 3
+    assert in_kernels == 0 if profile == "310p" else in_kernels >= steps
 
 
 @pytest.mark.parametrize(("runner", "profile"), PATHS)
@@ -225,3 +232,33 @@ def test_a_sites_patch_inside_the_sampler_is_not_bypassed(runner, profile, tmp_p
     (registry := tmp_path / "site.yaml").write_text(SITE % TEMPERATURE[runner])
     env = {"ASCEND_PATCHES_REGISTRY": str(registry)}
     assert on_host(profile, calls_of_the_site_patch, runner, env=env) == (1, 1)
+
+
+def with_a_processor_that_counts_its_calls():
+    from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+
+    class Counting(LogitsProcessor):
+        def __init__(self):
+            self.calls = Counter()
+
+        def apply(self, logits, ctx):
+            for row, slot in enumerate(ctx.idx_mapping_np.tolist()):
+                self.calls[slot] += 1
+                logits[row, self.calls[slot]] += 1000
+            return logits
+
+    driver = DRIVERS["v2"](
+        [Request(output=[0], seed=s, **batches.DEFAULT) for s in (1, None)], VOCAB
+    )
+    driver.sampler.logits_processors.append(Counting())
+    driver.sampler.needs_logits_processing[:] = True
+    with mock.patch.object(costs, "is_worth_it", return_value=True):
+        return [driver.sample(torch.zeros(2, VOCAB)) for _ in range(2)]
+
+
+@pytest.mark.vllm(">=0.35")
+def test_a_custom_processor_sees_a_seeded_row_once_a_step():
+    assert on_patched_host("910b", with_a_processor_that_counts_its_calls) == [
+        [[1], [1]],
+        [[2], [2]],
+    ]
