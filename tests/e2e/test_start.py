@@ -45,8 +45,12 @@ def main(folder):
         return noted
 
     Sampler.sample, ops.sample = noting("release", Sampler.sample), noting("ours", ops.sample)
-    llm = LLM(str(folder / "model"), **suite.testbed.engine_arguments(async_scheduling=False))
-    llm.generate({"prompt_token_ids": [1, 2]}, SamplingParams(top_k=5, max_tokens=2))
+    # `enforce_eager` would turn the warm-up off too.
+    eager = {"enforce_eager": False, "compilation_config": {"mode": 0, "cudagraph_mode": "NONE"}}
+    llm = LLM(str(folder / "model"), **suite.testbed.engine_arguments(max_num_seqs=2, **eager))
+    llm.generate(
+        {"prompt_token_ids": [1, 2]}, SamplingParams(top_k=5, max_tokens=2), use_tqdm=False
+    )
     (folder / "served.json").write_text(json.dumps({k: sorted(v) for k, v in served.items()}))
 
 
