@@ -1104,7 +1104,8 @@ patches:
       `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
       too long, or bans every token once a grammar has finished. With a stop id outside the
       vocabulary, it kills the server or changes another request's logits. Before vLLM 0.29, it also
-      lets a request run past the model's length.
+      lets a request run past the model's length. With async scheduling, it lasts too long once
+      another request with penalties or bad words has joined.
     why: >-
       The samplers ban stop tokens by a length that leaves draft tokens out, and whatever else is
       banned. The patch counts each row's own length, lets a finished grammar or a full context
@@ -1124,7 +1125,7 @@ patches:
     uses:
       - vllm.sampling_params:SamplingParams.{min_tokens, all_stop_token_ids, structured_outputs}
       - vllm.v1.worker.gpu_input_batch:InputBatch.{logitsprocs, req_output_token_ids,
-        spec_token_ids, vocab_size}
+        sampled_token_ids_cpu, spec_token_ids, vocab_size}
       - vllm.v1.worker.gpu_input_batch:CachedRequestState.sampling_params
       - vllm.v1.sample.metadata:SamplingMetadata.{logitsprocs, output_token_ids}
       - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.num_draft_tokens

@@ -5,13 +5,13 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import time
 import traceback
+from concurrent.futures import Future
 
 from tests.e2e.requests import Answer, Completion
 
 TIMEOUT_S = 240
-MAX_IDLE_STEPS = 5000  # an engine idles while a grammar compiles
+MAX_IDLE_STEPS = 1000
 
 
 class DiedError(Exception):
@@ -90,7 +90,29 @@ def _counters(llm):
     return counts
 
 
+class _Compiler:
+    """Takes a fixed number of steps for a grammar. With vLLM's threads, no run would repeat."""
+
+    steps = 2
+
+    def __init__(self):
+        self.jobs = []
+
+    def submit(self, function, *arguments):
+        self.jobs.append((self.steps, future := Future(), function, arguments))
+        return future
+
+    def step(self):
+        self.jobs = [(left - 1, *job) for left, *job in self.jobs if left]
+        for _, future, function, arguments in (job for job in self.jobs if not job[0]):
+            try:
+                future.set_result(function(*arguments))
+            except Exception as error:
+                future.set_exception(error)
+
+
 def _generate(engine, requests):
+    compiler = engine.engine_core.engine_core.structured_output_manager.executor = _Compiler()
     waiting = sorted(enumerate(requests), key=lambda entry: entry[1].joins)
     batch, answers, step, idle = os.urandom(4).hex(), {}, 0, 0
     while len(answers) < len(requests):
@@ -102,6 +124,7 @@ def _generate(engine, requests):
                 answers[index] = refusal
         if engine.has_unfinished_requests():
             outputs = engine.step()
+            compiler.step()
             for output in outputs:
                 if output.finished:
                     answers[int(output.request_id.partition("-")[2])] = _answer(output)
@@ -110,9 +133,6 @@ def _generate(engine, requests):
             raise RuntimeError("a request was dropped without an answer")
         if idle > MAX_IDLE_STEPS:
             raise TimeoutError("a request never ends")
-        if idle > 20:
-            step -= 1
-            time.sleep(0.01)
     return [answers[index] for index in range(len(requests))]
 
 

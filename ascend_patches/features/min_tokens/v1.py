@@ -46,7 +46,21 @@ def list_outputs(original: Any, self: Any) -> Any:
     metadata, processor = original(self), _processor_in(self.logitsprocs)
     if hasattr(processor, "_ascend_most_drafts") and processor.min_toks:
         metadata.output_token_ids = self.req_output_token_ids
+    elif processor and metadata.output_token_ids and self.sampled_token_ids_cpu is None:
+        for row in processor.min_toks:
+            _keep_length(metadata.output_token_ids[row])
     return metadata
+
+
+def _keep_length(output: list[int]) -> None:
+    """An output that was not listed holds a -1 for each step, and vLLM would fold them into one.
+
+    No option of this request reads its tokens, or it would have been listed. So any id will do.
+    """
+    place = len(output) - 1
+    while place >= 0 and output[place] == -1:
+        output[place] = 0
+        place -= 1
 
 
 def make_entry(original: Any, params: Any, *args: Any) -> Any:
