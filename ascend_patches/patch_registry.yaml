@@ -1746,8 +1746,7 @@ services:
       - vllm.v1.engine.core_client:MPClient.engine_ranks_managed
       - vllm.v1.engine.core_client:AsyncMPClient._call_utility_async
       - vllm.v1.engine.async_llm:AsyncLLM.engine_core
-      - prometheus_fastapi_instrumentator:Instrumentator.registry
-      - prometheus_client:CollectorRegistry.register
+      - fastapi:FastAPI.get
     targets:
       - target: prometheus_fastapi_instrumentator.instrumentation:PrometheusFastApiInstrumentator.expose
         params: [self, app, ...]

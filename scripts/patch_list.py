@@ -45,7 +45,7 @@ def page() -> str:
     symptoms = _table(
         ["Patch", "Effect", "Without it", "`disable` works"],
         (
-            [f"`{p.id}`", EFFECTS[p.effect], p.symptom, "no" if p.restart else "yes"]
+            [f"`{p.id}`", EFFECTS.get(p.effect, ""), p.symptom, "no" if p.restart else "yes"]
             for p in patches
         ),
     )

@@ -93,6 +93,7 @@ def test_a_reader_that_stops_early_gets_no_traceback(bare):
 def test_accented_text_is_printed_in_an_ascii_locale(bare):
     bare.declare(patch(why="Le résultat est faux."))
     env = {**bare.child_env(), "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    env.pop("PYTHONIOENCODING", None)  # tox sets it
     command = [sys.executable, "-m", "ascend_patches", "explain", "mine"]
     assert b"Le r\\xe9sultat" in subprocess.check_output(command, env=env)
 

@@ -182,10 +182,10 @@ def test_other_programs_files_are_left_alone(world):
     }
     for name, destination in links.items():
         (world.folder / name).symlink_to(destination)
-    assert world.json("status", "--live") == {"workers": []}
+    assert world.json("status", "--live") == {"workers": [], "others": []}
     (world.folder / ours).rename(world.folder / "moved")
     (world.folder / ours).symlink_to(elsewhere)
-    assert world.json("status", "--live") == {"workers": []}
+    assert world.json("status", "--live") == {"workers": [], "others": []}
     (world.folder / ours).unlink()
     (world.folder / "moved").rename(world.folder / ours)
     assert all(path.exists() for path in (*kept, *map(world.folder.joinpath, links)))

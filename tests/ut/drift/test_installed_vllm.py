@@ -5,8 +5,6 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
-from packaging.version import Version
-
 from ascend_patches.cli.main import main
 
 SITE_PACKAGES = Path(metadata.distribution("vllm").locate_file(""))
@@ -37,7 +35,5 @@ def test_an_edited_copy_is_caught(tmp_path, capsys):
     states.write_text(states.read_text().replace("self.prompt_len", "self.prompt_length"))
     code, found = drift(tmp_path, capsys)
     assert code == 1
-    # No patch reads the V2 sampler's states before 0.17.
-    renamed = {PROMPT_LEN} if Version(metadata.version("vllm")).minor >= 17 else set()
-    assert {name for name in found if found[name]["state"] == "changed"} == {TARGET, *renamed}
+    assert {name for name in found if found[name]["state"] == "changed"} == {TARGET, PROMPT_LEN}
     assert "+     return num_nans + 1" in found[TARGET]["diff"]
