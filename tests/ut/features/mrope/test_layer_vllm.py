@@ -27,10 +27,11 @@ def assert_rotates(rope, forward, tokens, axes=slice(None)):
 
 @pytest.mark.parametrize("axes", [slice(None), 0], ids=["images", "text"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_layer_rotates_by_each_calls_own_positions(layout, axes):
+@pytest.mark.parametrize("method", ["forward_cuda", "forward_cpu"])
+def test_the_layer_rotates_by_each_calls_own_positions(method, layout, axes):
     rope = mrope.layer(*LAYOUTS[layout], torch.float32, CPU)
     for _ in range(2):
-        assert_rotates(rope, rope.forward_cuda, 3, axes)
+        assert_rotates(rope, getattr(rope, method), 3, axes)
     assert (record_of("mrope").calls, record_of("mrope").backend) == (2, "triton")
 
 
