@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ascend_patches.harness import scenarios, trials
+from ascend_patches.harness import scenarios
 from ascend_patches.harness.checks import Case, Check, Workload, float_dtypes
 from ascend_patches.harness.runners import on_one_stage
 
@@ -59,11 +59,11 @@ def compare(vocab: int, dtype: torch.dtype, device: torch.device, repeats: int =
     allowed = np.unpackbits(bitmask.view(np.uint8), 1, vocab, "little")
     for row, mask in ((6, 0), (7, 1), (1, 3), (2, 4), (3, 5)):
         logits[row, torch.from_numpy(allowed[mask] == 0)] = -torch.inf
-
-    def run() -> list[torch.Tensor]:
-        return [masked_by_the_runner(before.clone(), [0, 2, 1, 1], [3, 9, 1], bitmask)]
-
-    trials.assert_repeats(run, [logits], device, repeats=repeats)
+    for _ in range(repeats):
+        actual = masked_by_the_runner(before.clone(), [0, 2, 1, 1], [3, 9, 1], bitmask)
+        # A mask computes nothing, so no rounding is allowed for.
+        if wrong := int((actual.cpu() != logits).sum()):
+            raise AssertionError(f"{wrong} logits are not as the masks have them")
 
 
 def _cases(device: torch.device) -> Iterator[Case]:
