@@ -14,7 +14,6 @@ import os
 import sys
 import tempfile
 import time
-import traceback
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -73,12 +72,9 @@ def use_step_kernels(folder):
     from ascend_patches.features.step.ops import narrow
 
     def launch(launcher, *arguments, launch=Launcher.__call__):
-        if ".step." in (kernel := launcher._kernel.fn).__module__ and not warming_up():
+        if ".step." in (kernel := launcher._kernel.fn).__module__:
             (folder / f"{kernel.__name__}.launched").touch()
         launch(launcher, *arguments)
-
-    def warming_up():
-        return any(frame.filename.endswith("warm_up.py") for frame in traceback.extract_stack())
 
     narrow.KERNEL_VOCABULARIES, Launcher.__call__ = [tiny_model.VOCAB], launch
 
