@@ -3,9 +3,9 @@
 The names in `__all__` are the whole Python interface. Every submodule is private.
 """
 
-from ascend_patches.core import process as _process
-from ascend_patches.core.notices import PatchStatus
 from ascend_patches.errors import PatchError
+from ascend_patches.patching import process as _process
+from ascend_patches.patching.notices import PatchStatus
 
 __all__ = ["PatchError", "PatchStatus", "revert", "status"]
 __version__ = "0.2.0"

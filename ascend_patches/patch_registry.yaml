@@ -259,7 +259,7 @@ patches:
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
         params: [self, grammar_output]
-        wrap: ascend_patches.features.grammar_mask.v1:sample_tokens
+        wrap: ascend_patches.features.structured_output.mask:sample_tokens
 
   - id: v2_libdevice
     effect: crash
@@ -583,19 +583,19 @@ patches:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
         when: [ascend_ignores_async_outputs]
         params: [self, grammar_output]
-        wrap: ascend_patches.features.async_history.v1:keep_sampled_tokens
+        wrap: ascend_patches.features.history.async_scheduling:keep_sampled_tokens
         role: bookkeeping
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         when: [ascend_ignores_async_outputs]
         params: [self, logits, spec_decode_metadata]
-        wrap: ascend_patches.features.async_history.v1:fill_outputs
+        wrap: ascend_patches.features.history.async_scheduling:fill_outputs
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         vllm_ascend: ">=0.14"
         params: [self, logits, spec_decode_metadata]
-        wrap: ascend_patches.features.async_history.v1:fill_drafts
+        wrap: ascend_patches.features.history.async_scheduling:fill_drafts
       - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
         params: [self]
-        wrap: ascend_patches.features.async_history.v1:list_outputs
+        wrap: ascend_patches.features.history.async_scheduling:list_outputs
         role: bookkeeping
         optional: true
 
@@ -623,34 +623,34 @@ patches:
       - vllm.v1.sample.rejection_sampler:generate_uniform_probs
     targets:
       - target: vllm_ascend.sample.rejection_sampler:HAS_TRITON
-        value: ascend_patches.features.no_triton.v1:no_triton
+        value: ascend_patches.features.drafts.no_triton:no_triton
       - target: vllm_ascend.ops.rotary_embedding:HAS_TRITON
         vllm_ascend: "<0.14"
-        value: ascend_patches.features.no_triton.v1:no_triton
+        value: ascend_patches.features.drafts.no_triton:no_triton
         optional: true
       - target: vllm_ascend.sample.rejection_sampler:rejection_sample
         params: [draft_token_ids, ...]
-        wrap: ascend_patches.features.no_triton.v1:unchanged
+        wrap: ascend_patches.features.drafts.no_triton:unchanged
       - target: vllm.v1.sample.ops.topk_topp_sampler:HAS_TRITON
         vllm: ">=0.17"
-        value: ascend_patches.features.no_triton.v1:no_triton
+        value: ascend_patches.features.drafts.no_triton:no_triton
       - target: vllm.v1.sample.rejection_sampler:expand_batch_to_tokens
         without: [vllm_ascend]
         params: [x, cu_num_tokens, num_tokens, replace_from, replace_to]
-        replace: ascend_patches.features.no_triton.v1:expand_batch_to_tokens
+        replace: ascend_patches.features.drafts.no_triton:expand_batch_to_tokens
         role: bookkeeping
       - target: vllm.v1.sample.rejection_sampler:rejection_sample
         vllm: "<0.16"
         without: [vllm_ascend]
         params: [draft_token_ids, num_draft_tokens, max_spec_len, cu_num_draft_tokens, draft_probs,
                  target_probs, bonus_token_ids, sampling_metadata]
-        replace: ascend_patches.features.no_triton.v1:rejection_sample
+        replace: ascend_patches.features.drafts.no_triton:rejection_sample
       - target: vllm.v1.sample.rejection_sampler:rejection_sample
         vllm: ">=0.16"
         without: [vllm_ascend]
         params: [draft_token_ids, num_draft_tokens, max_spec_len, cu_num_draft_tokens, draft_probs,
                  target_logits, bonus_token_ids, sampling_metadata, ...]
-        replace: ascend_patches.features.no_triton.v1:rejection_sample_of_logits
+        replace: ascend_patches.features.drafts.no_triton:rejection_sample_of_logits
 
   - id: mrope
     effect: speed
@@ -764,12 +764,12 @@ patches:
     targets:
       - target: vllm_ascend.sample.sampler:random_sample
         params: [probs, generators]
-        wrap: ascend_patches.features.noise.v1:random_sample
+        wrap: ascend_patches.features.seeds.noise_stream:random_sample
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: ">=0.18"
         optional: true
         params: [probs, generators]
-        wrap: ascend_patches.features.noise.v1:random_sample
+        wrap: ascend_patches.features.seeds.noise_stream:random_sample
 
   - id: v1_top_k_top_p
     effect: output
@@ -798,11 +798,11 @@ patches:
       - target: vllm_ascend.sample.sampler:apply_top_k_top_p
         vllm_ascend: "<0.14"
         params: [logits, k, p]
-        replace: ascend_patches.features.top_k_top_p.v1:apply_top_k_top_p
+        replace: ascend_patches.features.filters.top_k_top_p_v1:apply_top_k_top_p
       - target: vllm_ascend.sample.sampler:_apply_top_k_top_p_pytorch
         vllm_ascend: ">=0.14"
         params: [logits, k, p, ...]
-        replace: ascend_patches.features.top_k_top_p.v1:apply_top_k_top_p
+        replace: ascend_patches.features.filters.top_k_top_p_v1:apply_top_k_top_p
 
   - id: v1_draft_acceptance
     effect: output
@@ -889,11 +889,11 @@ patches:
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: "<0.26"
         params: [probs, generators]
-        wrap: ascend_patches.features.noise.v1_310p:random_sample
+        wrap: ascend_patches.features.seeds.v1_310p:random_sample
       - target: vllm_ascend._310p.sample.sampler:_prepare_cpu_generators_310p
         vllm_ascend: ">=0.26"
         params: [generators]
-        replace: ascend_patches.features.noise.v1_310p:prepare_generators
+        replace: ascend_patches.features.seeds.v1_310p:prepare_generators
 
   - id: v2_top_k_top_p
     effect: crash
@@ -920,7 +920,7 @@ patches:
     targets:
       - target: vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p
         params: [logits, k, p, ...]
-        replace: ascend_patches.features.top_k_top_p.v2:apply_top_k_top_p
+        replace: ascend_patches.features.filters.top_k_top_p_v2:apply_top_k_top_p
 
   - id: v2_draft_acceptance
     effect: output
@@ -1086,14 +1086,14 @@ patches:
     targets:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.condense
         params: [self]
-        wrap: ascend_patches.features.allowed_tokens.v1:condense
+        wrap: ascend_patches.features.filters.allowed_tokens:condense
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.swap_states
         params: [self, i1, i2]
-        wrap: ascend_patches.features.allowed_tokens.v1:swap_states
+        wrap: ascend_patches.features.filters.allowed_tokens:swap_states
       - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
         vllm: "<0.18"
         params: [self, logits, sampling_metadata, metadata]
-        wrap: ascend_patches.features.allowed_tokens.v1:apply_to_drafts
+        wrap: ascend_patches.features.filters.allowed_tokens:apply_to_drafts
 
   - id: min_tokens
     since: "0.2"
@@ -1419,12 +1419,12 @@ patches:
       - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
         params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
                  target_probs, ...]
-        wrap: ascend_patches.features.real_tokens.v1:sample_recovered_tokens
+        wrap: ascend_patches.features.drafts.real_tokens:sample_recovered_tokens
       - target: vllm_ascend._310p.sample.sampler:_sample_from_cdf_310p
         vllm_ascend: ">=0.26"
         device: [310p]
         params: [weights, uniforms]
-        wrap: ascend_patches.features.real_tokens.v1:sample_from_cdf
+        wrap: ascend_patches.features.drafts.real_tokens:sample_from_cdf
 
   - id: v1_draft_bounds
     since: "0.2"
@@ -1455,11 +1455,11 @@ patches:
       - target: vllm.v1.spec_decode.metadata:SpecDecodeMetadata.__post_init__
         vllm_ascend: "!=0.18.*"
         params: [self]
-        wrap: ascend_patches.features.draft_bounds.v1:add_margin
+        wrap: ascend_patches.features.drafts.bounds:add_margin
       - target: vllm_ascend.sample.sampler:AscendTopKTopPSampler.forward_native
         vllm_ascend: "<0.25"
         params: [self, logits, ...]
-        wrap: ascend_patches.features.draft_bounds.v1:trim_noise
+        wrap: ascend_patches.features.drafts.bounds:trim_noise
 
   - id: v1_reduce_sample
     since: "0.2"
@@ -1549,7 +1549,7 @@ patches:
     targets:
       - target: vllm.v1.worker.gpu.sample.sampler:Sampler.apply_sampling_params
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, ...]
-        wrap: ascend_patches.features.fp32_logits.v2:apply_sampling_params
+        wrap: ascend_patches.features.filters.fp32_logits:apply_sampling_params
 
   - id: v1_seeded_prefill
     since: "0.2"
@@ -1579,11 +1579,11 @@ patches:
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         params: [self, logits, spec_decode_metadata]
-        wrap: ascend_patches.features.seeded_prefill.v1:sample
+        wrap: ascend_patches.features.seeds.prefill_v1:sample
       - target: vllm_ascend.sample.sampler:AscendSampler.do_async_exponential
         vllm_ascend: "<0.25"
         params: [self, b_s, head_dim, generators]
-        wrap: ascend_patches.features.seeded_prefill.v1:draw_ahead
+        wrap: ascend_patches.features.seeds.prefill_v1:draw_ahead
         role: bookkeeping
 
   - id: v2_seeded_prefill_310p
@@ -1613,10 +1613,10 @@ patches:
     targets:
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
         params: [self, logits, input_batch]
-        wrap: ascend_patches.features.seeded_prefill.v2_310p:sample
+        wrap: ascend_patches.features.seeds.prefill_v2_310p:sample
       - target: vllm_ascend._310p.worker.v2.rejection_sampler:RejectionSampler310V2.__call__
         params: [self, logits, input_batch, draft_logits]
-        wrap: ascend_patches.features.seeded_prefill.v2_310p:sample_with_drafts
+        wrap: ascend_patches.features.seeds.prefill_v2_310p:sample_with_drafts
         optional: true
 
   - id: v1_grammar_rows
@@ -1639,7 +1639,7 @@ patches:
     watches: [vllm.v1.structured_output.utils:apply_grammar_bitmask]
     targets:
       - target: vllm.v1.structured_output.utils:xgr
-        value: ascend_patches.features.grammar.v1:Xgrammar
+        value: ascend_patches.features.structured_output.rows:Xgrammar
 
   - id: grammar_after_reasoning
     since: "0.2"
@@ -1674,10 +1674,10 @@ patches:
       - target: vllm.v1.structured_output:StructuredOutputManager.grammar_bitmask
         vllm: "<0.25"
         params: [self, requests, structured_output_request_ids, scheduled_spec_decode_tokens]
-        wrap: ascend_patches.features.grammar.reasoning:grammar_bitmask
+        wrap: ascend_patches.features.structured_output.reasoning:grammar_bitmask
       - target: vllm.v1.structured_output:StructuredOutputManager.should_advance
         params: [self, request]
-        wrap: ascend_patches.features.grammar.reasoning:should_advance
+        wrap: ascend_patches.features.structured_output.reasoning:should_advance
 
 # The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
 services:

@@ -19,7 +19,7 @@ if not torch.cuda.is_available():
 import triton
 
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from benchmarks import targets
 
 

@@ -17,13 +17,13 @@ import triton
 import triton.language as tl
 
 from ascend_patches.core import runtime, settings
-from ascend_patches.core.binding import Binding
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import targets_of
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry import loader
-from ascend_patches.device.profiles import PROFILES
 from ascend_patches.harness import host_memory
 from ascend_patches.harness.request import Request
+from ascend_patches.patching.binding import Binding
 from benchmarks import serving
 from benchmarks.harness import measure
 from benchmarks.peers import Peer

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.core.binding import Binding
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import targets_of
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry import loader
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.patching.binding import Binding
 from benchmarks.peers import FOLDER, Peer
 
 # Our once-in-16-steps bookkeeping must fall inside every average.

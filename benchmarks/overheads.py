@@ -11,9 +11,9 @@ from typing import Any
 import torch
 import triton
 
-from ascend_patches.core.binding import Binding
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Symbol
+from ascend_patches.patching.binding import Binding
 from benchmarks.targets import Results, Target
 
 

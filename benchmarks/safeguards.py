@@ -14,13 +14,14 @@ from unittest import mock
 
 import torch
 
-from ascend_patches.core import audit, process, runtime
+from ascend_patches.core import runtime
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import targets_of
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.timing import synchronize
 from ascend_patches.harness import host_memory, scenarios
 from ascend_patches.harness.driver import Driver
+from ascend_patches.patching import audit, process
 from benchmarks import step_peers
 from benchmarks.targets import Result, Target
 
@@ -48,7 +49,7 @@ def _start_patched(runner: str, device: torch.device) -> Any:
     services = {service.toggle: "0" for service in process.manager().services}
     os.environ.update(services, ASCEND_PATCHES_ONLY=_PATCHES[runner], ASCEND_PATCHES_AUDIT="1")
     process.manager.cache_clear()
-    with mock.patch("ascend_patches.device.detect.detect", return_value=facts):
+    with mock.patch("ascend_patches.patching.detect.detect", return_value=facts):
         process.manager().start()
     return contender
 
@@ -67,7 +68,7 @@ def _audit_cost(contender: Any, vocab: int, device: torch.device) -> dict[str, f
         synchronize(device)
         seconds[runtime.audit_share] = (time.perf_counter() - began) / (count // 2)
     assert runtime.audited, "nothing was audited"
-    assert not runtime.mismatched + runtime.errors, (runtime.mismatched, runtime.errors)
+    assert not {**runtime.mismatched, **runtime.errors}, (runtime.mismatched, runtime.errors)
     return {"step_us": seconds[0] * 1e6, "audit_us": (seconds[1] - seconds[0]) * 1e6}
 
 
@@ -79,13 +80,13 @@ def _one_start(runner: str) -> dict[str, Any]:
     warm = contender.driver([scenarios.penalised(random.Random(0), vocab, 9, 9, 1)], vocab)
     warm.step(torch.randn(warm.step_rows, vocab, device=device))
     began = time.perf_counter()
-    from ascend_patches.device.self_check import probe, run
+    from ascend_patches.self_check import probe, run
 
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     model = probe.Model(device, vocab, dtype, 32_768, frozenset({runner, "drafts"}))
     run.at_start(process.manager(), model, lambda own: [own])
     seconds = time.perf_counter() - began
-    found = {"seconds": seconds, "verdicts": runtime.verdicts}
+    found = {"seconds": seconds, "verdicts": dict(runtime.verdicts)}
     found["sparse_share"] = runtime.profile.tiling.sparse_share
     assert not runtime.fallbacks, runtime.verdicts
     assert set(runtime.verdicts) == set(_PATCHES[runner].split(",")), runtime.verdicts

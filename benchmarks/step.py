@@ -14,8 +14,8 @@ import torch
 
 from ascend_patches.core import runtime
 from ascend_patches.device.timing import median_microseconds, synchronize
-from ascend_patches.features.grammar_mask import ops as grammar_mask
 from ascend_patches.features.step import batches, ops, reference
+from ascend_patches.features.structured_output import ops as grammar_mask
 from ascend_patches.harness.request import Request
 from benchmarks import step_logits
 from benchmarks.harness import BLOCK, measure, passages
@@ -62,7 +62,7 @@ class _Side:
         self._in_torch = {"step", "v1_penalties", "v2_penalties"} if who == "torch" else set()
 
     def step(self) -> Any:
-        runtime.passed_over = self._in_torch
+        runtime.pass_over(self._in_torch)
         return self.driver.step(self._logits)
 
     def between(self) -> None:

@@ -10,15 +10,15 @@ from unittest import mock
 import torch
 from triton.language.extra import libdevice
 
-from ascend_patches.core.binding import Binding
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import targets_of
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry import loader
-from ascend_patches.device.profiles import PROFILES
 from ascend_patches.harness import host_memory
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.harness.v2 import V2Driver
+from ascend_patches.patching.binding import Binding
 from benchmarks.contests import _get_element
 from benchmarks.peers import Peer
 

@@ -7,10 +7,10 @@ from packaging.version import Version
 
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.gates import decide, holds
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import EFFECTS, Patch
 from ascend_patches.core.settings import Settings
-from ascend_patches.device.profiles import PROFILES
 
 PAGE = Path(__file__).parent.parent / "docs" / "patches.md"
 

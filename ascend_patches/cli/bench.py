@@ -11,8 +11,8 @@ import ascend_patches
 from ascend_patches.cli.report import Report, table
 from ascend_patches.cli.selection import Selection, select
 from ascend_patches.core import runtime
-from ascend_patches.device import tuning
 from ascend_patches.errors import PatchError, summarise
+from ascend_patches.patching import tuning
 
 SUMMARY = "Time each patch beside the original on this device."
 

@@ -8,15 +8,15 @@ from dataclasses import asdict
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report
-from ascend_patches.core import process
 from ascend_patches.core.facts import base_release
 from ascend_patches.core.settings import profile_named
-from ascend_patches.device.detect import installed_version
 from ascend_patches.diagnosis import reading
 from ascend_patches.diagnosis.cures import Cure, Machine, cure_by, machine_of, profile_of
 from ascend_patches.diagnosis.patterns import Patterns
 from ascend_patches.diagnosis.scan import MAX_ERRORS, Error, Scan
 from ascend_patches.errors import PatchError
+from ascend_patches.patching import process
+from ascend_patches.patching.detect import installed_version
 
 SUMMARY = "Find the errors in a server's log, and name the patch that cures each."
 _TITLES = {"vllm": "vLLM", "vllm_ascend": "vllm-ascend", "chip": "chip", "cann": "CANN"}

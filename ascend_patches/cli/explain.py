@@ -9,11 +9,11 @@ from packaging.version import Version
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
-from ascend_patches.core import process
 from ascend_patches.core.gates import describe_range, targets_of
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.diagnosis.patterns import Patterns
 from ascend_patches.errors import PatchError
+from ascend_patches.patching import process
 
 _OPPOSITE = {">=": "<", "<": ">="}
 

@@ -6,15 +6,15 @@ import os
 import platform
 from dataclasses import replace
 
-from ascend_patches.core import process
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import decide_all, targets_of
-from ascend_patches.core.notices import PatchStatus
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.core.settings import profile_named
-from ascend_patches.device.detect import installed_version, software_versions
-from ascend_patches.device.profiles import PROFILES
 from ascend_patches.errors import PatchError, suggest, summarise
+from ascend_patches.patching import process
+from ascend_patches.patching.detect import installed_version, software_versions
+from ascend_patches.patching.notices import PatchStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

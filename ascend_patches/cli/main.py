@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 
 from ascend_patches import __version__
-from ascend_patches.core import process
 from ascend_patches.errors import PatchError
+from ascend_patches.patching import process
 
 _COMMANDS = ("status", "explain", "verify", "bench", "disable", "enable", "drift", "diagnose")
 _SHARED_MODULES = {"disable": "switch", "enable": "switch"}

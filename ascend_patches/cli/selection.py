@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ascend_patches.cli import machine
-from ascend_patches.core import process
 from ascend_patches.core.facts import Facts
-from ascend_patches.core.notices import PatchStatus
 from ascend_patches.errors import PatchError, summarise
+from ascend_patches.patching import process
+from ascend_patches.patching.notices import PatchStatus
 
 if TYPE_CHECKING:
     import torch

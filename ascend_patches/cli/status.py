@@ -9,15 +9,15 @@ from typing import Any
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
-from ascend_patches.core import live, process
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import decide, holds
-from ascend_patches.core.notices import PatchStatus
+from ascend_patches.core.profiles import profile_of_chip
 from ascend_patches.core.registry.records import EFFECTS, Patch
 from ascend_patches.core.settings import Settings
-from ascend_patches.device.profiles import profile_of_chip
-from ascend_patches.device.self_check.store import Store
 from ascend_patches.errors import PatchError
+from ascend_patches.patching import live, process
+from ascend_patches.patching.notices import PatchStatus
+from ascend_patches.self_check.store import Store
 
 SUMMARY = "Show what each patch does on this machine, and its state."
 _NOBODY = (

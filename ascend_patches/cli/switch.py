@@ -7,8 +7,8 @@ from typing import Any
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report
-from ascend_patches.core import live, live_files
 from ascend_patches.errors import summarise
+from ascend_patches.patching import live, live_files
 from ascend_patches.server import control
 
 SUMMARY = {

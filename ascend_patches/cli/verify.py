@@ -9,8 +9,9 @@ from tqdm import tqdm
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.cli.selection import Selection, select
-from ascend_patches.core import process, runtime
+from ascend_patches.core import runtime
 from ascend_patches.errors import summarise
+from ascend_patches.patching import process
 
 if TYPE_CHECKING:
     from ascend_patches.harness.checks import Case
@@ -74,9 +75,9 @@ def _self_check(selection: Selection) -> list[Result]:
     """The check of every start, which also puts a kernel that fails it out of service."""
     import torch
 
-    from ascend_patches.device.self_check.probe import Model
-    from ascend_patches.device.self_check.run import afresh
+    from ascend_patches.harness.probe import Model
     from ascend_patches.harness.scenarios import SMALL_VOCAB, VOCAB
+    from ascend_patches.self_check.run import afresh
 
     # Triton's interpreter would take minutes over a whole vocabulary.
     sizes = (
@@ -90,7 +91,7 @@ def _self_check(selection: Selection) -> list[Result]:
         process.manager(), patches.values(), Model(selection.device, *sizes)
     ).items():
         if verdict.failure and (operation := patches[name].operation):
-            runtime.demoted[operation] = verdict.failure
+            runtime.demote(operation, verdict.failure)
         outcome = (
             "mismatch"
             if "wrong results" in verdict.failure
@@ -111,7 +112,7 @@ def _run_case(name: str, case: "Case") -> Result:
         outcome, detail = "mismatch", " ".join(str(error).split())
     except Exception as error:
         outcome, detail = "error", summarise(error)
-    if outcome == "pass" and operation in runtime.demoted:
+    if outcome == "pass" and operation and operation in runtime.demoted:
         outcome, detail = "error", f"right, but not in Triton: {runtime.demoted[operation]}"
     backend = runtime.backend_of(operation) if operation else "torch"
     return Result(name, case.name, outcome, backend, detail)

@@ -1,1 +1,1 @@
-"""The patch layer: registry, gates, binding, settings and live state. It knows no feature."""
+"""The registry, the gates and the settings: what is decided before anything is patched."""

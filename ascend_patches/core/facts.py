@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from ascend_patches.device.profiles import Profile
+from ascend_patches.core.profiles import Profile
 from ascend_patches.errors import PatchError
 
 _NAME_A_RELEASE = (

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from ascend_patches.core.facts import Facts
+from ascend_patches.core.profiles import CAPABILITIES
 from ascend_patches.core.registry.records import Condition, Patch, Symbol, Target
 from ascend_patches.core.settings import Settings
-from ascend_patches.device.profiles import CAPABILITIES
 from ascend_patches.errors import PatchError
 
 

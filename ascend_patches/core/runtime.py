@@ -1,55 +1,131 @@
-"""The little state that the patch layer and the operations share within a process."""
+"""The little state that the patch layer and the operations share within a process.
+
+Any module may read it. Only the functions here change it.
+"""
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
 
-from ascend_patches.device.profiles import PROFILES, Profile
+from ascend_patches.core.profiles import PROFILES, Profile
 
 # vLLM configures its own logger alone; a line under another name would be lost.
 logger = logging.getLogger("vllm.ascend_patches")
 
 profile: Profile = PROFILES["cpu"]
 strict = False
-calls: Counter[str] = Counter()
-errors: Counter[str] = Counter()
-# How often each patch has come back into the step.
-resumed: Counter[str] = Counter()
-# Why an operation's kernel is out of service, by the operation's name.
-demoted: dict[str, str] = {}
-# The operations to which the self-check gave the torch back end.
-passed_over: set[str] = set()
-# By patch: what the self-check found, and why it fell back, if it did.
-verdicts: dict[str, str] = {}
-fallbacks: dict[str, str] = {}
 audit_share = 0.0
-audited: Counter[str] = Counter()
-mismatched: Counter[str] = Counter()
-on_first_use: Callable[[], None] | None = None
+# The operations to which the self-check gave the torch back end. All ranks have the same.
+passed_over: frozenset[str] = frozenset()
+_on_first_use: Callable[[], None] | None = None
+
+_counts: dict[str, Counter[str]] = {
+    event: Counter() for event in ("calls", "errors", "resumed", "audited", "mismatched")
+}
+_calls = _counts["calls"]
+# By patch. `resumed` is how often it has come back into the step.
+calls, errors, resumed, audited, mismatched = map(MappingProxyType, _counts.values())
+
+_demoted: dict[str, str] = {}
+_verdicts: dict[str, str] = {}
+_fallbacks: dict[str, str] = {}
+# By operation: why this rank's kernel is out of service.
+demoted = MappingProxyType(_demoted)
+# By patch: what the self-check found, and why it fell back, if it did.
+verdicts, fallbacks = MappingProxyType(_verdicts), MappingProxyType(_fallbacks)
 
 
-def configure(new_profile: Profile, *, strict_mode: bool = False) -> None:
-    global profile, strict
-    profile, strict = new_profile, strict_mode
-    for findings in (demoted, passed_over, verdicts, fallbacks):
+def configure(new_profile: Profile, *, strict_mode: bool = False, audit: float = 0.0) -> None:
+    """Forget what was found on another profile."""
+    global profile, strict, audit_share, passed_over
+    profile, strict, audit_share, passed_over = new_profile, strict_mode, audit, frozenset()
+    for findings in (_demoted, _verdicts, _fallbacks):
         findings.clear()
 
 
+def retile(**measured: Any) -> None:
+    global profile
+    profile = replace(profile, tiling=replace(profile.tiling, **measured))
+
+
 def backend_of(operation: str) -> str:
-    usable = "triton" in profile.capabilities and not (
-        operation in demoted or operation in passed_over
-    )
-    return "triton" if usable else "torch"
+    is_out = operation in _demoted or operation in passed_over
+    return "triton" if "triton" in profile.capabilities and not is_out else "torch"
 
 
-def note_use() -> None:
-    global on_first_use
-    if on_first_use is not None:
-        callback, on_first_use = on_first_use, None
-        callback()
+def pass_over(operations: Iterable[str]) -> None:
+    global passed_over
+    passed_over = frozenset(operations)
+
+
+def demote(operation: str, fault: str) -> None:
+    _demoted[operation] = fault
+
+
+def note_verdict(patch_id: str, verdict: str) -> None:
+    _verdicts[patch_id] = verdict
+
+
+def note_fallback(patch_id: str, cause: str) -> None:
+    _fallbacks[patch_id] = cause
+
+
+def count(event: str, *patch_ids: str) -> None:
+    _counts[event].update(patch_ids)
 
 
 def count_call(patch_id: str) -> None:
-    calls[patch_id] += 1
-    if on_first_use is not None:
+    _calls[patch_id] += 1
+    if _on_first_use is not None:
         note_use()
+
+
+def forget_counts() -> None:
+    for counter in _counts.values():
+        counter.clear()
+
+
+def on_first_use(callback: Callable[[], None] | None) -> None:
+    global _on_first_use
+    _on_first_use = callback
+
+
+def note_use() -> None:
+    if callback := _on_first_use:
+        on_first_use(None)
+        callback()
+
+
+@contextmanager
+def in_torch(operations: Iterable[str]) -> Iterator[None]:
+    """Give these operations the torch back end for a while."""
+    added = set(operations) - _demoted.keys()
+    _demoted.update(dict.fromkeys(added, ""))
+    try:
+        yield
+    finally:
+        for operation in added:
+            _demoted.pop(operation, None)
+
+
+@contextmanager
+def on_trial() -> Iterator[None]:
+    """Count calls from zero, let no kernel fall back, log nothing, and leave no trace."""
+    global profile, strict, audit_share, _on_first_use
+    settings = profile, strict, audit_share, _on_first_use, logger.disabled
+    tables: list[dict[str, Any]] = [_demoted, _calls, _counts["errors"]]
+    contents = [dict(table) for table in tables]
+    strict, audit_share, _on_first_use, logger.disabled = True, 0.0, None, True
+    for table in tables:
+        table.clear()
+    try:
+        yield
+    finally:
+        profile, strict, audit_share, _on_first_use, logger.disabled = settings
+        for table, content in zip(tables, contents, strict=True):
+            table.clear()
+            table.update(content)

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ascend_patches.core.profiles import PROFILES, UNKNOWN_ASCEND, Profile, profile_of_chip
 from ascend_patches.core.registry.fields import BOOLEANS
 from ascend_patches.core.registry.records import Patch
-from ascend_patches.device.profiles import PROFILES, UNKNOWN_ASCEND, Profile, profile_of_chip
 from ascend_patches.errors import PatchError, suggest
 
 _PREFIX = re.compile("ASCEND_PATCH(ES?|S)?", re.IGNORECASE)

@@ -1,1 +1,1 @@
-"""Profiles, detection, the launcher, and the choice of back end."""
+"""Launches kernels and moves tensors, for the operations."""

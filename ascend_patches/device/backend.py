@@ -41,7 +41,7 @@ def _demote(operation: str, error: KernelError) -> None:
     )
     if runtime.strict:
         raise PatchError(f"ASCEND_PATCHES_STRICT stops here: {error}. {cure}.") from error
-    runtime.demoted[operation] = str(error)
+    runtime.demote(operation, str(error))
     runtime.logger.warning(
         "ascend_patches: %s moves to the torch back end: %s. %s.", operation, error, cure
     )

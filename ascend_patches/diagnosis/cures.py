@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ascend_patches.core.facts import Facts, base_release
 from ascend_patches.core.gates import decide
+from ascend_patches.core.profiles import PROFILES, Profile
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.core.settings import Settings, profile_named
-from ascend_patches.device.profiles import PROFILES, Profile
 from ascend_patches.errors import PatchError
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.gates import decide
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.core.settings import Settings
-from ascend_patches.device.profiles import PROFILES
 from ascend_patches.drift.examination import Verdict
 from ascend_patches.drift.package import TITLES
 from ascend_patches.drift.usage import Releases

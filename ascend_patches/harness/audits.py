@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from ascend_patches.core.audit import Comparison
 from ascend_patches.harness.request import Request, Row
 from ascend_patches.harness.scenarios import Reference
 from ascend_patches.harness.trials import misses
+from ascend_patches.patching.audit import Comparison
 
 ROWS = 4
 

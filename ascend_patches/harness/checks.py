@@ -65,4 +65,7 @@ def check_of(patch: Patch) -> Check | None:
         return Check(lambda device: [Case(str(patch.check), partial(named, device))])
     if patch.source != loader.BUILT_IN:
         return None
-    return cast(Check, pkgutil.resolve_name(f"{patch.feature}.check:CHECKS")[patch.id])
+    files = pkgutil.iter_modules(pkgutil.resolve_name(patch.feature).__path__)
+    names = (f"{patch.feature}.{file.name}:CHECKS" for file in files if file.name[:5] == "check")
+    tables = map(pkgutil.resolve_name, names)
+    return cast(Check, next(table[patch.id] for table in tables if patch.id in table))

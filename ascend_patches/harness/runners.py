@@ -9,12 +9,13 @@ from unittest import mock
 import torch
 from packaging.version import Version
 
-from ascend_patches.core import gates, process
+from ascend_patches.core import gates
 from ascend_patches.core.registry import loader
 from ascend_patches.harness import worker
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.harness.v2 import V2Driver, v2_driver
+from ascend_patches.patching import process
 
 Make = Callable[[list[Request], int, torch.device], V1Driver | V2Driver]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.device.self_check.probe import REPEATS, Model
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.checks import Workload
 from ascend_patches.harness.driver import Driver
+from ascend_patches.harness.probe import REPEATS, Model
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v2 import V2Driver
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from ascend_patches.core import process
 from ascend_patches.harness.driver import Find
+from ascend_patches.patching import process
 
 _open_contexts = ExitStack()
 

@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ascend_patches.core import live_files, runtime
+from ascend_patches.core import runtime
+from ascend_patches.patching import live_files
 
 Message = dict[str, Any]
 ANSWER_SECONDS = 60

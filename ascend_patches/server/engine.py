@@ -70,7 +70,7 @@ def _ask_ranks(core: Any, question: str, *arguments: Any) -> list[Any]:
     # Nested, so that it is sent whole to a node that may lack this package.
     def ask(worker: object) -> Any:
         try:
-            process = sys.modules.get("ascend_patches.core.process")
+            process = sys.modules.get("ascend_patches.patching.process")
             if process and process.manager().is_active():
                 rank = __import__("ascend_patches.server.rank", fromlist=[question])
                 answer: Callable[..., Any] = getattr(rank, question)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ascend_patches.core import live, process, runtime
+from ascend_patches.core import runtime
+from ascend_patches.patching import live, process
 
 _DISABLED = "turned off by `ascend-patches disable`, until `enable` or a restart"
 

@@ -8,11 +8,11 @@ from vllm import envs
 from vllm.config import get_current_vllm_config
 from vllm.distributed import parallel_state
 
-from ascend_patches.core import process
-from ascend_patches.device.self_check import run
-from ascend_patches.device.self_check.probe import Model
-from ascend_patches.device.self_check.verdicts import Trials
 from ascend_patches.errors import PatchError, summarise
+from ascend_patches.harness.probe import Model
+from ascend_patches.patching import process
+from ascend_patches.self_check import run
+from ascend_patches.self_check.verdicts import Trials
 
 # The ranks have just set their groups up together.
 _ARRIVAL = timedelta(minutes=5)

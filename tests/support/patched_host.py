@@ -15,7 +15,7 @@ def on_patched_host(profile, function, /, *args, without=(), **kwargs):
 
 
 def _patched(function, /, *args, **kwargs):
-    from ascend_patches.core.process import manager
+    from ascend_patches.patching.process import manager
 
     manager.cache_clear()
     manager().start()

@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from ascend_patches.core import binding, layers
 from ascend_patches.core.gates import describe_range
+from ascend_patches.patching import binding, layers
 
 
 def name_of(patch_id, target):

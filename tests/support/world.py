@@ -151,7 +151,7 @@ class World:
 
     def load_plugin(self):
         importlib.import_module("vllm")
-        importlib.import_module("ascend_patches.core.process").manager().start()
+        importlib.import_module("ascend_patches.patching.process").manager().start()
 
     def start(self):
         """Load the plugin as vLLM does, and then choose a device as its worker does."""

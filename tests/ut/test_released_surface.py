@@ -14,9 +14,9 @@ from packaging.version import Version
 import ascend_patches
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.gates import decide
+from ascend_patches.core.profiles import PROFILES, UNKNOWN_ASCEND
 from ascend_patches.core.registry import loader
 from ascend_patches.core.settings import Settings, parse
-from ascend_patches.device.profiles import PROFILES, UNKNOWN_ASCEND
 from tests.support.world import FIXTURES
 
 PATCHES = {patch.id: patch for patch in loader.load()}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import yaml
 
+from ascend_patches.core.profiles import CAPABILITIES, PROFILES, UNKNOWN_ASCEND
 from ascend_patches.core.registry.document import compose
 from ascend_patches.core.registry.fields import Fields
 from ascend_patches.core.registry.records import EFFECTS, Condition, Patch, Skip, Target
-from ascend_patches.device.profiles import CAPABILITIES, PROFILES, UNKNOWN_ASCEND
 
 BUILT_IN = Path(__file__).parents[2] / "patch_registry.yaml"
 _FORMAT = "1"

@@ -2,12 +2,12 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-from ascend_patches.core.audit import Comparison
 from ascend_patches.features.bad_words.reference import bad_words
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.v1 import first_token, rows_of
 from ascend_patches.harness import audits
 from ascend_patches.harness.request import Request
+from ascend_patches.patching.audit import Comparison
 
 Call = Callable[[], object]
 

@@ -1,10 +1,10 @@
 from functools import partial
 
-from ascend_patches.device.self_check.probe import Probe
 from ascend_patches.features.bad_words.check import Driver310, V2BadWordsDriver
 from ascend_patches.features.bad_words.reference import bad_words
 from ascend_patches.harness import scenarios, trials
 from ascend_patches.harness.driver import Driver
+from ascend_patches.harness.probe import Probe
 from ascend_patches.harness.v1 import V1Driver
 
 

@@ -1,1 +1,1 @@
-"""The acceptance of draft tokens, in speculative decoding."""
+"""Draft tokens (speculative decoding)."""

@@ -3,9 +3,9 @@ from typing import Any
 
 import torch
 
-from ascend_patches.core.audit import Comparison
 from ascend_patches.features.drafts import reference
 from ascend_patches.harness import audits
+from ascend_patches.patching.audit import Comparison
 
 # A draft token whose chance is this near to its random number may fall either way.
 _SLACK = 1e-3

@@ -4,11 +4,11 @@ from collections.abc import Callable
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.device.self_check.probe import Model, Probe
 from ascend_patches.features.drafts import reference
 from ascend_patches.features.drafts.ops import Drafts, Scores, Verdict, accept
 from ascend_patches.harness import trials
 from ascend_patches.harness.checks import Workload
+from ascend_patches.harness.probe import Model, Probe
 
 _STEPS, _BLOCK, _CHANCE = 3, 8192, 0.75
 

@@ -1,1 +1,1 @@
-"""Requests' histories, as penalties and bad words both read them. It has no patch of its own."""
+"""The tokens that a request has seen, as penalties and bad words both read them."""

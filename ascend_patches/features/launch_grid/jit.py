@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import ASCEND_GRID_LIMIT
+from ascend_patches.core.profiles import ASCEND_GRID_LIMIT
 from ascend_patches.features.launch_grid.ops import launch_in_boxes
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ascend_patches.device.profiles import ASCEND_GRID_LIMIT
+from ascend_patches.core.profiles import ASCEND_GRID_LIMIT
 
 Triple = tuple[int, ...]
 

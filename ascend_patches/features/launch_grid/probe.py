@@ -1,6 +1,6 @@
 from ascend_patches.core import runtime
-from ascend_patches.device.self_check.probe import REPEATS, Model, Probe
 from ascend_patches.features.launch_grid.check import number
+from ascend_patches.harness.probe import REPEATS, Model, Probe
 
 
 def _compare(model: Model) -> None:

@@ -3,10 +3,10 @@ from typing import Any
 
 import torch
 
-from ascend_patches.device.self_check.probe import Model, Probe
 from ascend_patches.features.mrope.check import forward, inputs, layer
 from ascend_patches.harness import trials
 from ascend_patches.harness.checks import Workload
+from ascend_patches.harness.probe import Model, Probe
 
 
 def _layer_and_inputs(model: Model, tokens: int) -> tuple[Any, list[torch.Tensor]]:

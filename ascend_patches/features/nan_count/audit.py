@@ -2,8 +2,8 @@ from collections.abc import Callable
 
 import torch
 
-from ascend_patches.core.audit import Comparison
 from ascend_patches.harness import audits
+from ascend_patches.patching.audit import Comparison
 
 
 def _count(call: Callable[[], torch.Tensor], number: int, logits: torch.Tensor) -> Comparison:

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 
 from ascend_patches.core import runtime
+from ascend_patches.core.libdevice import cann_libdevice
 from ascend_patches.device.launch import launch, programs_for
-from ascend_patches.device.libdevice import cann_libdevice
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -2,10 +2,10 @@ from functools import partial
 
 import torch
 
-from ascend_patches.device.self_check.probe import Model, Probe
 from ascend_patches.features.nan_count.check import count
 from ascend_patches.harness import trials
 from ascend_patches.harness.checks import Workload
+from ascend_patches.harness.probe import Model, Probe
 
 
 def _compare(model: Model) -> None:

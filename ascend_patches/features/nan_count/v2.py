@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ascend_patches.device.libdevice import cann_libdevice
+from ascend_patches.core.libdevice import cann_libdevice
 from ascend_patches.features.history.v2 import warm_up_steps
 from ascend_patches.features.nan_count import ops
 

@@ -3,12 +3,12 @@ from typing import Any
 
 import torch
 
-from ascend_patches.core.audit import Comparison
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.v1 import first_token, rows_of, strengths_of
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import audits
 from ascend_patches.harness.request import Request
+from ascend_patches.patching.audit import Comparison
 
 Call = Callable[[], object]
 _NAMES = ("repetition_penalty", "frequency_penalty", "presence_penalty")

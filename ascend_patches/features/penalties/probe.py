@@ -1,12 +1,12 @@
 import math
 from functools import partial
 
-from ascend_patches.device.self_check.probe import Model, Probe
 from ascend_patches.features.penalties import crossover
 from ascend_patches.features.penalties.check import V2PenaltiesDriver
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios, trials
 from ascend_patches.harness.driver import Driver
+from ascend_patches.harness.probe import Model, Probe
 from ascend_patches.harness.v1 import V1DraftDriver, V1Driver
 
 

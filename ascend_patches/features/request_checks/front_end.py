@@ -5,11 +5,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ascend_patches.core import gates, process, runtime
+from ascend_patches.core import gates, runtime
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.registry import loader
 from ascend_patches.features.request_checks import support, values
 from ascend_patches.features.request_checks.support import Engine
+from ascend_patches.patching import process
 
 _LONGEST_OUTPUT = 2**30  # the V2 runner adds it to the prompt's length in an int32
 _LOSSY = ("enable_block_verify", "enable_entropy_verify")

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascend_patches.core.audit import Comparison
 from ascend_patches.features.step import ops, reference
 from ascend_patches.features.step.plan import GREEDY_BELOW, Options, Plan
 from ascend_patches.harness import audits
+from ascend_patches.patching.audit import Comparison
 
 # A token this near to an edge may fall either way.
 _SLACK = 2e-4

@@ -1,15 +1,14 @@
 from functools import partial
-from unittest import mock
 
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.device.self_check.probe import REPEATS, Model, Probe
 from ascend_patches.features.step import batches, plan, reference
 from ascend_patches.features.step.columns import OPERATION
 from ascend_patches.features.step.ops import logprobs, narrow, wide
 from ascend_patches.harness import trials
 from ascend_patches.harness.checks import Workload
+from ascend_patches.harness.probe import REPEATS, Model, Probe
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.harness.v2 import V2Driver
 
@@ -43,7 +42,7 @@ def compare_draws(vocab: int, dtype: torch.dtype, device: torch.device) -> None:
         scored = logprobs.of_tokens(on_device, from_few.clamp(0, vocab - 1), 2, "raw_logprobs")
         return [from_few, wide.draw(on_device, groups[1], noise), *scored]
 
-    with mock.patch.dict(runtime.demoted, {OPERATION: ""}):
+    with runtime.in_torch([OPERATION]):
         drawn = run()
     few, whole = (tokens[:2, None].cpu().long() for tokens in drawn[:2])
     # The reference sorts the vocabulary, so it answers once for all contenders.

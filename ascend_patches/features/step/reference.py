@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from ascend_patches.features.filters.reference import kept_by_reference
 from ascend_patches.features.step.plan import GREEDY_BELOW, Options
-from ascend_patches.features.top_k_top_p.reference import kept_by_reference
 
 
 def probabilities(logits: Tensor, options: Options, slack: float = 0) -> Tensor:

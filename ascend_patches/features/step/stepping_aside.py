@@ -2,8 +2,8 @@
 
 import os
 
-from ascend_patches.core import process
 from ascend_patches.core.registry import loader
+from ascend_patches.patching import process
 
 
 def is_needed() -> bool:

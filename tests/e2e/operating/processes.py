@@ -46,5 +46,5 @@ def record_reached_targets():
     """For tests/reach, in a program that leaves the import of ascend_patches to vLLM."""
     wrapt.register_post_import_hook(
         lambda _: importlib.import_module("tests.support.reach").record(),
-        "ascend_patches.core.binding",
+        "ascend_patches.patching.binding",
     )

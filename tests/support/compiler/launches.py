@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ascend_patches import features
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from tests.support.compiler.toolchain import launches_of
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ascend_patches.cli.main import main
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.nan_count import kernels as nan_count
 from tests.support.samplers import HAS_V2_STATES
 from tests.support.world import patch

@@ -12,9 +12,9 @@ from packaging.version import Version
 
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.gates import decide_all, holds
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry import loader
 from ascend_patches.core.settings import Settings
-from ascend_patches.device.profiles import PROFILES
 from ascend_patches.errors import PatchError
 from tests.support.world import FIXTURES, patch, target
 

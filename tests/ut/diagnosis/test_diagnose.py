@@ -17,13 +17,13 @@ from packaging.version import Version
 from ascend_patches.cli import diagnose as command
 from ascend_patches.cli.main import main
 from ascend_patches.core.facts import Facts
-from ascend_patches.core.notices import Notices, PatchStatus
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry import loader
-from ascend_patches.device.profiles import PROFILES
 from ascend_patches.diagnosis.patterns import Patterns
 from ascend_patches.diagnosis.reading import BLOCK
 from ascend_patches.diagnosis.scan import Scan
 from ascend_patches.features.request_checks import front_end
+from ascend_patches.patching.notices import Notices, PatchStatus
 
 HERE = Path(__file__).parent
 RECORDED = yaml.safe_load((HERE / "recorded.yaml").read_bytes())

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from ascend_patches.cli.main import main
-from ascend_patches.core import process
 from ascend_patches.core.registry import loader
 from ascend_patches.drift import baseline
+from ascend_patches.patching import process
 from tests.support.fake_releases import (
     NEWER,
     REGISTRY,

@@ -3,9 +3,9 @@
 import pytest
 
 from ascend_patches.core import runtime
-from ascend_patches.core.process import manager
 from ascend_patches.harness.checks import check_of
 from ascend_patches.harness.driver import CPU
+from ascend_patches.patching.process import manager
 from tests.support.patched_host import on_patched_host
 
 

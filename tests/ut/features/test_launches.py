@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.mrope import ops as mrope
 from ascend_patches.features.nan_count import ops as nan_count

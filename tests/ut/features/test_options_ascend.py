@@ -7,9 +7,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ascend_patches.core import runtime
-from ascend_patches.core.process import manager
 from ascend_patches.harness.checks import check_of
 from ascend_patches.harness.driver import CPU
+from ascend_patches.patching.process import manager
 from tests.support.patched_host import on_patched_host
 
 DRAFT = ", with a draft token"

@@ -8,7 +8,7 @@ import torch
 import triton
 
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.bad_words.reference import bad_words
 from ascend_patches.features.history import slots
 from ascend_patches.features.mrope import ops as mrope

@@ -8,11 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.bad_words.reference import bad_words
-from ascend_patches.features.no_triton.ops import verify_at_random
+from ascend_patches.features.drafts.no_triton_ops import verify_at_random
+from ascend_patches.features.filters.ops import keep_top
 from ascend_patches.features.penalties.reference import penalties
-from ascend_patches.features.top_k_top_p.ops import keep_top
 from ascend_patches.harness import scenarios
 from tests.support.op_drivers import Lists, ListWords, Slots, SlotWords
 

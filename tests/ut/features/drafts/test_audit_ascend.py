@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import ascend_patches
-from ascend_patches.core import audit, process
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v2 import v2_driver
+from ascend_patches.patching import audit, process
 from tests.support.host import on_host
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.device.profiles import PROFILES
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.drafts.ops import Drafts, Scores, Verdict, accept
 from tests.support.ascend_rules import launch_rules, memory_rules
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ascend_patches.features.async_history.check import runner_mid_step
+from ascend_patches.features.history.check import runner_mid_step
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.runners import runner_sample
 from ascend_patches.harness.v1 import V1Driver

@@ -4,10 +4,10 @@ import random
 
 import torch
 
-from ascend_patches.core import process
 from ascend_patches.features.penalties.check import V2PenaltiesDriver
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios
+from ascend_patches.patching import process
 from tests.support.samplers import HAS_V2_STATES
 
 VOCAB = 256

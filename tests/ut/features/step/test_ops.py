@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from ascend_patches.core import runtime
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.launch import Launcher
-from ascend_patches.device.profiles import PROFILES
 from ascend_patches.features.step import audit, costs, ops, plan, probe, reference, warm_up
 from ascend_patches.features.step.columns import OPERATION
 from ascend_patches.features.step.ops import drafts, logprobs
@@ -56,7 +56,7 @@ def sample(logits, options, seed=0, dtype=torch.int32):
 
 @contextmanager
 def in_torch():
-    with mock.patch.dict(runtime.demoted, {OPERATION: "asked for"}):
+    with runtime.in_torch([OPERATION]):
         yield
 
 

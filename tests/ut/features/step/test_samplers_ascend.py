@@ -9,12 +9,12 @@ from unittest import mock
 import pytest
 import torch
 
-from ascend_patches.core.process import manager
 from ascend_patches.features.step import batches, costs, ops, reference
 from ascend_patches.features.step.ops import narrow
 from ascend_patches.harness.checks import check_of
 from ascend_patches.harness.driver import CPU
 from ascend_patches.harness.request import Request
+from ascend_patches.patching.process import manager
 from tests.support.host import on_host
 from tests.support.patched_host import on_patched_host
 from tests.support.sampling_paths import DRIVERS, path
@@ -173,7 +173,8 @@ def test_a_seed_with_draft_tokens_goes_to_the_release(runner, profile):
 
 
 def audit_some_steps(runner, patch_id, drafts, is_sabotaged):
-    from ascend_patches.core import audit, runtime
+    from ascend_patches.core import runtime
+    from ascend_patches.patching import audit
 
     with mock.patch.dict(os.environ, ASCEND_PATCHES_AUDIT="1"):
         manager.cache_clear()

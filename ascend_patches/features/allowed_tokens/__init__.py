@@ -1,1 +1,0 @@
-"""`allowed_token_ids`."""

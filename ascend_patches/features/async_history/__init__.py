@@ -1,1 +1,0 @@
-"""Histories under async scheduling."""

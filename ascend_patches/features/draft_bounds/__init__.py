@@ -1,1 +1,0 @@
-"""Keeps a V1 step with draft tokens inside its tensors."""

@@ -1,1 +1,0 @@
-"""A step with draft tokens on a chip that cannot run Triton."""

@@ -1,1 +1,0 @@
-"""The random noise from which V1 draws tokens."""

@@ -1,1 +1,0 @@
-"""A seed gives the same tokens however the prompt was cut into steps."""

@@ -1,0 +1,1 @@
+"""The random numbers of a draw: a seed gives the same tokens under any load."""

@@ -1,0 +1,37 @@
+"""Takes back the draw of a request whose prompt goes on, since the runner discards its token."""
+
+from typing import Any
+
+from torch import Generator
+
+from ascend_patches.core import runtime
+from ascend_patches.features.seeds.host_generators import host_generator
+
+# What the runner then subtracts from the offset. It is one draw on a GPU, but not on every NPU.
+_RUNNERS_REWIND = 4
+
+
+def draw_ahead(
+    original: Any, self: Any, b_s: int, head_dim: int, generators: dict[int, Generator]
+) -> None:
+    """With enable_async_exponential the noise is drawn before the model runs."""
+    self._ascend_offsets = {row: generator.get_offset() for row, generator in generators.items()}
+    original(self, b_s, head_dim, generators)
+
+
+def sample(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
+    generators, earlier = self.input_batch.generators, vars(self.sampler).pop("_ascend_offsets", {})
+    if not (generators and self.num_discarded_requests):
+        return original(self, logits, spec_decode_metadata)
+    discarded = self.discard_request_indices.np[: self.num_discarded_requests].tolist()
+    rows = [row for row in discarded if row in generators]
+    on_device: list[Generator] = [generators[row] for row in rows]
+    on_host = list(map(host_generator, on_device)) if runtime.profile.name == "310p" else []
+    offsets = [earlier.get(row, generators[row].get_offset()) for row in rows]
+    states = [generator.get_state() for generator in on_host]
+    output = original(self, logits, spec_decode_metadata)
+    for generator, offset in zip(on_device, offsets, strict=True):
+        generator.set_offset(offset + _RUNNERS_REWIND)
+    for generator, state in zip(on_host, states, strict=True):
+        generator.set_state(state)
+    return output

@@ -1,0 +1,1 @@
+"""Structured output: a JSON schema, a regex or another grammar."""

@@ -1,1 +1,0 @@
-"""Top-k and top-p."""

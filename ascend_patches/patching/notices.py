@@ -1,0 +1,100 @@
+"""What the operator is told: each problem once, and one line on what applied."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.gates import Decision
+from ascend_patches.core.profiles import UNKNOWN_ASCEND
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.core.runtime import logger
+from ascend_patches.core.settings import Settings
+from ascend_patches.errors import PatchError
+
+
+@dataclass(frozen=True)
+class PatchStatus:
+    """`state` is applied, pending, skipped, disabled or failed. `backend` is triton or torch."""
+
+    id: str
+    state: str
+    reason: str
+    calls: int = 0
+    backend: str | None = None
+    # Why it does not run as it should: a kernel out of service, or a failed self-check.
+    fallback: str | None = None
+    verdict: str | None = None  # of the self-check
+    errors: int = 0
+    audited: int = 0
+    mismatches: int = 0
+
+
+class Notices:
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        self.warnings: list[str] = []
+        self._stops: list[str] = []
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            logger.warning("ascend_patches: %s", message)
+
+    def complain(self, message: str) -> None:
+        """Warn, or in strict mode keep the message until it is safe to raise."""
+        if not self.strict:
+            self.warn(message)
+        elif message not in self._stops:
+            self._stops.append(message)
+
+    def raise_if_strict(self) -> None:
+        if self._stops:
+            raise PatchError(f"ASCEND_PATCHES_STRICT stops the start: {' '.join(self._stops)}")
+
+    def of_settings(self, settings: Settings) -> None:
+        for name in settings.unknown:
+            self.warn(f"{name} is ignored: it names no setting and no patch. Unset it.")
+
+    def of_machine(self, facts: Facts) -> None:
+        for problem in facts.problems:
+            self.complain(problem)
+        if facts.profile is UNKNOWN_ASCEND:
+            self.warn(
+                f"the chip {facts.chip!r} is unknown to this release, so the patches use their "
+                "torch back end. Set ASCEND_PATCHES_DEVICE to a profile that fits it."
+            )
+
+    def of_decisions(self, patches: Iterable[Patch], decisions: Mapping[str, Decision]) -> None:
+        ids_by_reason: dict[str, list[str]] = {}
+        for patch in patches:
+            if overridden := decisions[patch.id].overridden:
+                self.warn(
+                    f"{patch.toggle}=force overrides a known reason to skip it: "
+                    f"{overridden}. Unset it, unless this build differs from its release."
+                )
+            if decisions[patch.id].untested:
+                reason = decisions[patch.id].reason.replace(patch.toggle, "ASCEND_PATCH_<ID>")
+                ids_by_reason.setdefault(reason, []).append(patch.id)
+        for reason, ids in ids_by_reason.items():
+            self.complain(f"{', '.join(ids)} skipped: {reason}.")
+
+    def announce(self, records: Sequence[PatchStatus], facts: Facts) -> None:
+        # A server is running by now, so even strict mode only warns.
+        for message in failures(records):
+            self.warn(message)
+        applied = [f"{r.id} ({r.backend})" for r in records if r.state == "applied"]
+        if applied and facts.profile:
+            outcome = f"applied {', '.join(applied)} to vLLM {facts.vllm} on {facts.profile.name}"
+            if pending := [record.id for record in records if record.state == "pending"]:
+                outcome += f"; not loaded yet: {', '.join(pending)}"
+        else:
+            ((reason, count),) = Counter(record.reason for record in records).most_common(1)
+            outcome = (
+                f"applied nothing: {reason}" if 2 * count > len(records) else "applied nothing"
+            )
+        logger.info("ascend_patches: %s. `ascend-patches status` says why.", outcome)
+
+
+def failures(records: Iterable[PatchStatus]) -> list[str]:
+    return [f"{r.id} is not applied: {r.reason}." for r in records if r.state == "failed"]

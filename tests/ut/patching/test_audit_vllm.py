@@ -1,0 +1,115 @@
+"""ASCEND_PATCHES_AUDIT, through the release's real classes."""
+
+import os
+import random
+
+import pytest
+import torch
+
+from ascend_patches.core import runtime
+from ascend_patches.features.penalties.reference import penalties
+from ascend_patches.harness import audits, scenarios
+from ascend_patches.patching import audit
+from tests.support.sabotage import sabotaged
+from tests.support.samplers import BAD_WORDS, PENALTIES, record_of
+
+pytestmark = pytest.mark.vllm(">=0.18,!=0.23.*")
+VOCAB = 64
+
+
+def stepper(patch_id, driver, requests=3):
+    make, rng = scenarios.censored if "words" in patch_id else scenarios.penalised, random.Random(0)
+    made = driver([make(rng, VOCAB, 5, 3, drafts) for drafts in (2, 5, 1)[:requests]], VOCAB)
+
+    def step(patch_id=patch_id):
+        before = torch.randn(len(made.rows()), VOCAB)
+        before[:, 3], before[:, 4] = torch.nan, -torch.inf
+        after, rows = made.process(before.clone()), made.rows()
+        audit._comparisons(os.getpid()).join()
+        is_right = audits.mismatches(before, after, penalties, rows) == 0
+        made.advance([[rng.randrange(VOCAB)] for _ in made.requests])
+        return is_right
+
+    return step
+
+
+@pytest.mark.parametrize(("patch_id", "driver"), PENALTIES + BAD_WORDS)
+def test_that_share_of_steps_is_audited_and_right_ones_pass(start, rules, patch_id, driver):
+    rules()
+    start("310p", ASCEND_PATCHES_AUDIT="0.5")
+    step = stepper(patch_id, driver)
+    for _ in range(6):
+        step()
+    record = record_of(patch_id)
+    assert (record.calls, record.audited, record.mismatches, record.errors) == (6, 3, 0, 0)
+
+
+@pytest.mark.parametrize(("patch_id", "driver"), PENALTIES)
+def test_a_mismatch_takes_the_kernel_out_and_logs_no_token(start, rules, mocker, patch_id, driver):
+    rules()
+    start(ASCEND_PATCHES_AUDIT="1")
+    step, logged = (
+        stepper(patch_id, driver, requests=1),
+        mocker.patch.object(runtime.logger, "error"),
+    )
+    with sabotaged(lambda logits, launch: logits[0, :2].add_(1)):
+        assert [step(), step()] == [False, True]
+    record = record_of(patch_id)
+    assert (record.backend, record.audited, record.mismatches) == ("torch", 2, 1)
+    assert logged.call_args.args[0] % logged.call_args.args[1:] == (
+        f"ascend_patches: {patch_id}: {record.fallback}. Its kernel is out of service. "
+        "Please report it."
+    )
+    assert record.fallback == "the audit found 2 value(s) that differ from the reference"
+
+
+@pytest.mark.parametrize(("patch_id", "driver"), PENALTIES[:1])
+def test_a_kernels_late_mismatch_is_not_blamed_on_torch(start, rules, mocker, patch_id, driver):
+    rules()
+    start(ASCEND_PATCHES_AUDIT="1")
+    step, logged = stepper(patch_id, driver, 1), mocker.patch.object(runtime.logger, "error")
+    waiting = mocker.patch.object(audit, "_comparisons").return_value
+    waiting.full.return_value = False
+    with sabotaged(lambda logits, launch: logits[0, :2].add_(1)):
+        step(), step()
+    for call in waiting.put_nowait.call_args_list:
+        audit._compare(*call.args[0])
+    assert [call.args[-1] for call in logged.call_args_list] == ["Its kernel is out of service"] * 2
+
+
+@pytest.mark.parametrize(("patch_id", "driver"), BAD_WORDS)
+def test_a_ban_that_is_missed_is_a_mismatch(start, rules, mocker, patch_id, driver):
+    rules()
+    start("310p", ASCEND_PATCHES_AUDIT="1")
+    step = stepper(patch_id, driver)
+    mocker.patch("ascend_patches.features.bad_words.v1_ops.apply")
+    mocker.patch("ascend_patches.features.bad_words.v2_ops.SlotBadWords.apply")
+    step()
+    assert record_of(patch_id).mismatches == 1
+
+
+@pytest.mark.parametrize(("patch_id", "driver"), PENALTIES)
+@pytest.mark.parametrize("failing_copy", [0, -1], ids=["before the step", "after it"])
+def test_an_audit_that_fails_leaves_the_step_right(
+    start, rules, mocker, patch_id, driver, failing_copy
+):
+    rules()
+    start("310p", ASCEND_PATCHES_AUDIT="1")
+    step = stepper(patch_id, driver)
+    mocker.patch.object(audits, ("download", "later")[failing_copy], side_effect=MemoryError)
+    assert step()
+    assert (record_of(patch_id).audited, record_of(patch_id).errors) == (0, 1)
+
+
+@pytest.mark.parametrize(("counted", "mismatches"), [([2, 0], 0), ([1, 0], 1)])
+def test_the_nan_count_is_audited(start, mocker, counted, mismatches):
+    from vllm.v1.worker.gpu.metrics import logits
+
+    start("310p", ASCEND_PATCHES_AUDIT="1")
+    mocker.patch("ascend_patches.features.nan_count.ops.count", return_value=torch.tensor(counted))
+    logits.get_num_nans(torch.tensor([[torch.nan, torch.nan], [0, 0]]))
+    audit._comparisons(os.getpid()).join()
+    assert (record_of("v2_libdevice").audited, record_of("v2_libdevice").mismatches) == (
+        1,
+        mismatches,
+    )
