@@ -307,6 +307,7 @@ patches:
   - id: v2_penalties
     effect: crash
     summary: large batches with penalties run, and faster
+    options: [repetition_penalty, frequency_penalty, presence_penalty]
     errors:
       - "grid should be less than 65536 && worker/*/sample/penalties.py"
       - "coreDim is invalid && operator name is _penalties_kernel"
@@ -368,6 +369,7 @@ patches:
   - id: v2_bad_words
     effect: output
     summary: bad words hold with draft tokens; large batches run
+    options: [bad_words]
     errors:
       - "grid should be less than 65536 && worker/*/sample/bad_words.py"
       - "coreDim is invalid && operator name is _bad_words_kernel"
@@ -486,6 +488,7 @@ patches:
   - id: v1_rejection_penalties
     effect: output
     summary: draft tokens get their own penalties, and faster
+    options: [repetition_penalty, frequency_penalty, presence_penalty]
     errors:
       - "The size of tensor a (*) must match the size && /rejection_sampler.py*in apply_penalties"
       - "Cannot find option named 'Ascend310P && /rejection_sampler.py*in apply_penalties"
@@ -529,6 +532,7 @@ patches:
   - id: v1_bad_words
     effect: output
     summary: bad words stay with their request, and are faster
+    options: [bad_words]
     symptom: >-
       On the V1 runner, steps with bad words are slow. On vLLM 0.13 with speculative decoding, one
       request's words are banned in another's output and appear in its own.
@@ -741,6 +745,7 @@ patches:
   - id: v1_noise_stream
     effect: output
     summary: no garbled output under load
+    options: [temperature]
     symptom: >-
       On the V1 runner, output is now and then garbled at a temperature above 0, under load, with
       no error. Greedy requests are never affected.
@@ -774,6 +779,7 @@ patches:
   - id: v1_top_k_top_p
     effect: output
     summary: top-p with top-k keeps the right tokens
+    options: ["top_k && top_p"]
     symptom: >-
       On the V1 runner, a request with both top_k and top_p gets tokens that vLLM on a GPU never
       draws, with no error.
@@ -807,6 +813,7 @@ patches:
   - id: v1_draft_acceptance
     effect: output
     summary: draft tokens are accepted at the right rate
+    options: [temperature]
     symptom: >-
       With num_speculative_tokens of 3 or more and a temperature above 0, drafts are accepted too
       often and answers get worse, with no error.
@@ -835,6 +842,7 @@ patches:
   - id: v1_seeded_recovery
     effect: output
     summary: a seed gives the same tokens in any batch
+    options: [seed]
     symptom: >-
       Under speculative decoding, a request with a seed gives other tokens when other requests
       share its batch.
@@ -867,6 +875,7 @@ patches:
   - id: v1_seeded_310p
     effect: output
     summary: a seed gives the same tokens in any batch
+    options: [seed]
     symptom: >-
       On the 310P, a request with a seed gives other tokens when other requests come and go.
     why: >-
@@ -898,6 +907,7 @@ patches:
   - id: v2_top_k_top_p
     effect: crash
     summary: top-k and top-p run from 8 rows
+    options: [top_k, top_p]
     errors:
       - "_topk_topp_kernel && CompilationError"
       - "num_compute_units is not implemented && in apply_top_k_top_p_triton"
@@ -925,6 +935,7 @@ patches:
   - id: v2_draft_acceptance
     effect: output
     summary: draft tokens are accepted at the right rate
+    options: [temperature]
     symptom: >-
       On the V2 runner at a temperature above 0, the draft acceptance rate is near 100% and the
       output repeats itself or is nonsense, with no error.
@@ -975,6 +986,7 @@ patches:
   - id: v2_bad_words_310p
     effect: output
     summary: bad words ignore the prompt
+    options: [bad_words]
     symptom: >-
       On the 310P's V2 runner, a token is banned because the prompt ends with the start of a bad
       word, so the output differs from vLLM's on any other device, with no error.
@@ -1065,6 +1077,7 @@ patches:
     since: "0.2"
     effect: output
     summary: allowed_token_ids bind only their own request
+    options: [allowed_token_ids]
     symptom: >-
       On the V1 runner, a request with no options can say only another client's `allowed_token_ids`,
       or a request loses its own, with no error. Before vLLM 0.18, the option kills the server under
@@ -1099,6 +1112,7 @@ patches:
     since: "0.2"
     effect: output
     summary: min_tokens holds exactly, with grammars and draft tokens
+    options: [min_tokens]
     errors: ["IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"]
     symptom: >-
       `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
@@ -1228,6 +1242,7 @@ patches:
     since: "0.2"
     effect: output
     summary: logprobs follow their mode, ids and draft tokens
+    options: [logprobs, prompt_logprobs, logprob_token_ids]
     errors:
       - "only integer scalar arrays can be converted && in slice_request"
       - "shape mismatch: value tensor of shape * && in _get_logprobs_tensors"
@@ -1299,6 +1314,7 @@ patches:
     since: "0.2"
     effect: output
     summary: right ranks, and chosen logprobs with draft tokens
+    options: [logprobs, prompt_logprobs, logprob_token_ids]
     symptom: >-
       On the V2 runner under speculative decoding, `logprob_token_ids` are ignored (0.26), and a
       prompt can get more logprobs than it has tokens. The best token has rank 0 on the 310P, and on
@@ -1349,6 +1365,7 @@ patches:
     since: "0.2"
     effect: output
     summary: thinking ends when its token budget is spent
+    options: [thinking_token_budget]
     symptom: >-
       On the V1 runner, `thinking_token_budget` is ignored, with no error. From vllm-ascend 0.27 it
       can end another request's thinking instead.
@@ -1555,6 +1572,7 @@ patches:
     since: "0.2"
     effect: output
     summary: a seed's tokens do not depend on the load
+    options: [seed]
     symptom: >-
       On the V1 runner, a request with a seed gives other tokens when its prompt takes several
       steps, or after it was preempted. So its tokens depend on the server's load.
@@ -1590,6 +1608,7 @@ patches:
     since: "0.2"
     effect: output
     summary: a seed's tokens do not depend on the load
+    options: [seed]
     symptom: >-
       On the 310P's V2 runner, a request with a seed gives other tokens when its prompt takes several
       steps, or after it was preempted. So its tokens depend on the server's load.
@@ -1623,6 +1642,7 @@ patches:
     since: "0.2"
     effect: crash
     summary: structured output works beside other requests
+    options: [structured_outputs]
     errors: ["apply_token_bitmask_inplace_cpu(): incompatible function arguments"]
     symptom: >-
       With the xgrammar that vLLM pins, a request with structured output kills the server as soon as
@@ -1645,6 +1665,7 @@ patches:
     since: "0.2"
     effect: output
     summary: structured output holds with reasoning and draft tokens
+    options: [structured_outputs]
     symptom: >-
       With a reasoning parser and speculative decoding, an answer now and then breaks its JSON schema
       or grammar, with no error. On vLLM 0.13 with async scheduling, it always does.

@@ -36,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     manager = process.manager()
+    manager.notices.is_a_command = True
     if manager.error:
         return 2  # importing the package has already said why
     try:

@@ -92,13 +92,7 @@ def _self_check(selection: Selection) -> list[Result]:
     ).items():
         if verdict.failure and (operation := patches[name].operation):
             runtime.demote(operation, verdict.failure)
-        outcome = (
-            "mismatch"
-            if "wrong results" in verdict.failure
-            else "error"
-            if verdict.failure
-            else "pass"
-        )
+        outcome = "mismatch" if verdict.is_wrong else "error" if verdict.failure else "pass"
         results.append(Result(name, "self-check", outcome, None, verdict.text))
     return results
 

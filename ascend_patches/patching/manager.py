@@ -16,7 +16,7 @@ import wrapt
 
 from ascend_patches.core import runtime, settings
 from ascend_patches.core.facts import Facts
-from ascend_patches.core.gates import decide_all, decide_service
+from ascend_patches.core.gates import decide_all, decide_service, holds
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Target
 from ascend_patches.core.runtime import logger
@@ -45,6 +45,8 @@ class Manager:
         # A server starts without such a file, but a command calls it bad input.
         self.file_over_limit = False
         self.is_tuned = False
+        # Why each lost fix cannot serve. The requests that need one are refused.
+        self.refused: dict[str, str] = {}
         self.patches, self.services = loader.load(), loader.services()
         enabled = True
         try:
@@ -81,7 +83,7 @@ class Manager:
             raise PatchError(f"ascend_patches: {self.error}")
         for message in failures(self.snapshot()):
             self.notices.complain(message)
-        self.notices.raise_if_strict()
+        self.notices.raise_if_stopped()
         if not self.is_active():
             runtime.note_use()
 
@@ -113,6 +115,33 @@ class Manager:
         """Undo a patch for good, with its bookkeeping."""
         with self._lock:
             self._entries[patch_id].end(state, reason)
+
+    def needs(self, patch: Patch) -> bool:
+        """Tell whether the release's own code is known to be wrong without this patch."""
+        assert self.facts is not None
+        is_unused = any(holds(unused.when, self.facts) for unused in patch.unused)
+        return patch.source == loader.BUILT_IN and patch.effect != "speed" and not is_unused
+
+    def lose(self, patch_id: str, cause: str) -> None:
+        """Take out a patch that has no form left that can serve.
+
+        The release serves in place of a speed patch. Without a fix, the requests that need it are
+        refused. Where they cannot be, `notices.raise_if_stopped` raises from now on.
+        """
+        patch = self._entries[patch_id].patch
+        reason, accept = cause, f"To accept the fault, set {patch.toggle}=0 on every node"
+        can_refuse = any(p.patch.id == "refusals" and p.is_active for p in self._progress)
+        if not self.needs(patch):
+            self.notices.complain(f"{patch_id} is not applied: {cause}.")
+        elif patch.options and can_refuse:
+            self.refused[patch_id] = cause
+            options = " or ".join(patch.options).replace("&&", "and")
+            reason = f"{cause}. Requests that set {options} are refused. {accept}"
+            self.notices.complain(f"{patch_id} cannot serve: {reason}.")
+        else:
+            reason = f"{cause}. Without it: {patch.symptom} {accept}"
+            self.notices.stop(f"{patch_id} cannot serve: {reason}.")
+        self.suspend(patch_id, "failed", reason)
 
     def resume(self, patch_id: str) -> None:
         with self._lock:
@@ -151,7 +180,7 @@ class Manager:
         self._loaded.add(module.__name__)
         self.advance()
         if self._armed and not _advancing.get():
-            self.notices.raise_if_strict()
+            self.notices.raise_if_stopped()
 
     def _is_loaded(self, name: str) -> bool:
         return sys.modules.get(name) is not None and not self._is_loading(name)

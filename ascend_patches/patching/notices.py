@@ -33,8 +33,10 @@ class PatchStatus:
 class Notices:
     def __init__(self, strict: bool) -> None:
         self.strict = strict
+        # A command serves nobody, and must be able to show why a start has stopped.
+        self.is_a_command = False
         self.warnings: list[str] = []
-        self._stops: list[str] = []
+        self._stops: dict[str, None] = {}
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -43,14 +45,21 @@ class Notices:
 
     def complain(self, message: str) -> None:
         """Warn, or in strict mode keep the message until it is safe to raise."""
-        if not self.strict:
+        if self.strict:
+            self._stops[f"ASCEND_PATCHES_STRICT stops the start: {message}"] = None
+        else:
             self.warn(message)
-        elif message not in self._stops:
-            self._stops.append(message)
 
-    def raise_if_strict(self) -> None:
+    def stop(self, message: str) -> None:
+        """Keep the message until it is safe to raise."""
+        if self.is_a_command:
+            self.warn(message)
+        else:
+            self._stops[f"ascend_patches stops the engine: {message}"] = None
+
+    def raise_if_stopped(self) -> None:
         if self._stops:
-            raise PatchError(f"ASCEND_PATCHES_STRICT stops the start: {' '.join(self._stops)}")
+            raise PatchError(" ".join(self._stops))
 
     def of_settings(self, settings: Settings) -> None:
         for name in settings.unknown:

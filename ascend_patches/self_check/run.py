@@ -18,22 +18,21 @@ Gather = Callable[[Trials], Sequence[Trials]]
 def at_start(manager: Manager, model: Model, gather: Gather) -> None:
     """`gather` exchanges trials between the ranks that must draw the same tokens."""
     assert manager.facts is not None
-    store, active = Store(manager.facts, os.environ), _active(manager)
+    card = os.environ.get("ASCEND_RT_VISIBLE_DEVICES"), model.device.index
+    store, active = Store(manager.facts, os.environ, card), _active(manager)
     key = (
-        # One card of a host may be faulty.
-        (os.environ.get("ASCEND_RT_VISIBLE_DEVICES"), model.device.index),
         {**vars(model), "uses": sorted(model.uses)},
         # These choose the contenders, and what runs inside each.
         (sorted(active), sorted(runtime.profile.capabilities)),
         (manager.is_tuned, trials.is_interpreted()),
     )
     saved = store.load(key)
-    own = _trials(manager, manager.patches, model, store, saved)
+    own = _trials(manager, active.values(), model, store, saved)
     # A patch with nothing to try may still change tokens, and nodes may differ in their settings.
     untried: Trials = {
         patch.id: {}
-        for patch in manager.patches
-        if patch.id in active and patch.source == loader.BUILT_IN and not patch.operation
+        for patch in active.values()
+        if patch.source == loader.BUILT_IN and not patch.operation
     }
     found = _decide(manager, verdicts.combined(gather(untried | own)))
     store.save(key, saved | own, found)
@@ -48,36 +47,42 @@ def at_start(manager: Manager, model: Model, gather: Gather) -> None:
     for patch in manager.patches:
         if patch.id in found:
             _follow(manager, patch, found[patch.id])
-    manager.notices.raise_if_strict()
+    manager.notices.raise_if_stopped()
 
 
 def afresh(manager: Manager, patches: Iterable[Patch], model: Model) -> dict[str, Verdict]:
-    """For `verify`, which trusts no saved trial, and acts on no verdict."""
+    """For `verify`, which trusts no saved trial. A kernel that returns may serve again."""
     assert manager.facts is not None
-    return _decide(manager, _trials(manager, patches, model, Store(manager.facts, os.environ), {}))
+    store, found = Store(manager.facts, os.environ), _trials(manager, patches, model, None, {})
+    for patch in manager.patches:
+        for contender, trial in found.get(patch.id, {}).items():
+            if not trial.problem:
+                store.forgive(trials.mark_name(patch, contender))
+    return _decide(manager, found)
 
 
-def _active(manager: Manager) -> set[str]:
-    return {record.id for record in manager.status() if record.state in ("pending", "applied")}
+def _active(manager: Manager) -> dict[str, Patch]:
+    ids = {record.id for record in manager.status() if record.state in ("pending", "applied")}
+    return {patch.id: patch for patch in manager.patches if patch.id in ids}
 
 
 def _trials(
-    manager: Manager, patches: Iterable[Patch], model: Model, store: Store, saved: Trials
+    manager: Manager, patches: Iterable[Patch], model: Model, marks: Store | None, saved: Trials
 ) -> Trials:
-    active = _active(manager)
-    probes = {patch: probe_of(patch) for patch in patches if patch.id in active}
+    probes = {patch: probe_of(patch) for patch in patches}
     wanted = {patch: probe for patch, probe in probes.items() if probe and probe.when <= model.uses}
     found = {patch.id: saved[patch.id] for patch in wanted if patch.id in saved}
     if len(found) < len(wanted):
         with trials.undisturbed(model.device):
             for patch, probe in wanted.items():
                 if patch.id not in found:
-                    found[patch.id] = trials.try_patch(manager, patch, probe, model, store)
+                    found[patch.id] = trials.try_patch(manager, patch, probe, model, marks)
     return found
 
 
 def _decide(manager: Manager, found: Trials) -> dict[str, Verdict]:
-    return verdicts.decide(found, {patch.id: patch.operation for patch in manager.patches})
+    operations = {patch.id: patch.operation for patch in manager.patches}
+    return verdicts.decide(found, operations, [p.id for p in manager.patches if manager.needs(p)])
 
 
 def _follow(manager: Manager, patch: Patch, verdict: Verdict) -> None:
@@ -85,6 +90,10 @@ def _follow(manager: Manager, patch: Patch, verdict: Verdict) -> None:
     message = f"self-check of {patch.id}: {verdict.text}"
     if verdict.failure:
         runtime.note_fallback(patch.id, verdict.failure)
+    if not verdict.serves:
+        manager.end(patch.id, "failed", message)
+        manager.lose(patch.id, f"in its self-check, {verdict.failure}")
+    elif verdict.failure:
         manager.notices.complain(
             f"{message}. Please report it, with `ascend-patches verify --json`."
         )
@@ -94,6 +103,6 @@ def _follow(manager: Manager, patch: Patch, verdict: Verdict) -> None:
     if patch.operation and (verdict.serves == TORCH or KERNEL not in verdict.right):
         runtime.pass_over({*runtime.passed_over, patch.operation})
     if verdict.serves == RELEASE:
-        step_aside = manager.suspend if verdict.right else manager.end
+        leave = manager.suspend if verdict.right else manager.end
         state = "failed" if verdict.failure else "skipped"
-        step_aside(patch.id, state, f"stepped aside after its self-check: {verdict.text}")
+        leave(patch.id, state, f"fell back to vLLM after its self-check: {verdict.text}")

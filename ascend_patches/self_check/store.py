@@ -6,7 +6,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ def _digest(*parts: object) -> str:
 class Store:
     """One folder for each chip and set of software, so that any upgrade is checked afresh."""
 
-    def __init__(self, facts: Facts, environ: Mapping[str, str]) -> None:
+    def __init__(self, facts: Facts, environ: Mapping[str, str], card: object = None) -> None:
         assert facts.profile is not None
         # A build from a clone keeps its version while its code changes.
         code = [loader.BUILT_IN, *sorted(loader.BUILT_IN.parent.rglob("*.py"))]
@@ -38,15 +38,13 @@ class Store:
         cache = environ.get("XDG_CACHE_HOME") or "~/.cache"
         self.folder = Path(os.path.expanduser(cache), "ascend_patches", f"self-check-{key}")
         self.write_error: OSError | None = None
+        self._card = _digest(card)  # one card of a host may be faulty
 
-    def load(self, card_and_model: object) -> Trials:
-        """A damaged file costs only a new check."""
-        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError, PatchError):
-            saved = files.read_json(self._path(card_and_model))["trials"]
-            return {p: {name: _trial(**t) for name, t in each.items()} for p, each in saved.items()}
-        return {}
+    def load(self, model: object) -> Trials:
+        saved = _intact(self._path(model)).get("trials", {})
+        return {p: {name: Trial(**t) for name, t in each.items()} for p, each in saved.items()}
 
-    def save(self, card_and_model: object, trials: Trials, verdicts: Mapping[str, Verdict]) -> None:
+    def save(self, model: object, trials: Trials, verdicts: Mapping[str, Verdict]) -> None:
         content = {
             "trials": {
                 patch: {name: asdict(trial) for name, trial in each.items()}
@@ -56,56 +54,72 @@ class Store:
             "verdicts": {patch: verdict.text for patch, verdict in verdicts.items()},
         }
         with self._writing():
-            files.write_json(self._path(card_and_model), content)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            files.write_json(self._path(model), {"content": content, "digest": _digest(content)})
 
     def last_verdicts(self) -> dict[str, str]:
-        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError, PatchError):
+        with suppress(OSError, ValueError):
             newest = max(self.folder.glob("*.json"), key=os.path.getmtime)
-            return {patch: str(text) for patch, text in files.read_json(newest)["verdicts"].items()}
+            return dict(_intact(newest).get("verdicts", {}))
         return {}
 
-    def abandoned_mark(self, name: str) -> Path | None:
+    def stops(self, name: str) -> int:
+        """How many starts in a row have ended during this trial, on this card.
+
+        A mark holds that number, since one kill may leave the marks of several workers.
+        """
+        return max((int(mark.stem[-1]) for mark in self._abandoned(name)), default=0)
+
+    @contextmanager
+    def marked(self, name: str) -> Iterator[None]:
+        """The mark stays if the block is interrupted, since that is how a hang is ended."""
+        tally = min(self.stops(name) + 1, 9)
+        mark = self.folder / f"{name}.{self._card}.{uuid.uuid4().hex[:8]}.{tally}.mark"
+        with ExitStack() as held:
+            with self._writing():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                # Named only once it is locked, so that no reader takes it for an abandoned one.
+                file = held.enter_context(mark.with_suffix(".new").open("x"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+                os.fsync(file.fileno())  # a hang may end in a reset of the host
+                mark.with_suffix(".new").replace(mark)
+            yield
+            self._remove([mark, *self._abandoned(name)])
+
+    def forgive(self, name: str) -> None:
+        """Let the next start try it again, on every card."""
+        self._remove(list(self._abandoned(name, card="*")))
+
+    def _abandoned(self, name: str, card: str = "") -> Iterator[Path]:
         """Another worker's trial that is still under way is no hang."""
-        for mark in self.folder.glob(f"{name}.*.mark"):
+        for mark in self.folder.glob(f"{name}.{card or self._card}.*.[1-9].mark"):
             with suppress(OSError), mark.open() as file:
                 if time.time() - mark.stat().st_mtime < _LONGEST_TRIAL_SECONDS:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 # Its owner removes it before letting go.
                 if mark.exists():
-                    return mark
-        return None
+                    yield mark
 
-    @contextmanager
-    def marked(self, name: str) -> Iterator[None]:
-        """The mark stays if the block is interrupted, since that is how a hang is ended."""
-        mark, file = self.folder / f"{name}.{uuid.uuid4().hex[:8]}.mark", None
-        with self._writing():
-            # Named only once it is locked, so that no reader takes it for an abandoned one.
-            file = mark.with_suffix(".new").open("x")
-            fcntl.flock(file, fcntl.LOCK_EX)
-            os.fsync(file.fileno())  # a hang may end in a reset of the host
-            mark.with_suffix(".new").replace(mark)
-        try:
-            yield
-            with suppress(OSError):
-                mark.unlink()
-        finally:
-            if file:
-                file.close()
+    def _remove(self, marks: list[Path]) -> None:
+        for mark in marks:
+            with self._writing():
+                mark.unlink(missing_ok=True)
 
-    def _path(self, card_and_model: object) -> Path:
-        return self.folder / f"{_digest(card_and_model)}.json"
+    def _path(self, model: object) -> Path:
+        return self.folder / f"{_digest(self._card, model)}.json"
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
         try:
             yield
         except OSError as error:
-            self.write_error = error
+            self.write_error = self.write_error or error
 
 
-def _trial(problem: Any, microseconds: Any, tiling: Any, is_final: Any) -> Trial:
-    measured = {str(name): float(value) for name, value in tiling.items()}
-    return Trial(str(problem), microseconds and float(microseconds), measured, bool(is_final))
+def _intact(path: Path) -> dict[str, Any]:
+    """A file that has changed at all costs only a new check."""
+    with suppress(OSError, ValueError, TypeError, KeyError, PatchError):
+        saved = files.read_json(path)
+        if _digest(saved["content"]) == saved["digest"]:
+            return dict(saved["content"])
+    return {}

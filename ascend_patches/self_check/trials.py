@@ -4,8 +4,9 @@ import gc
 import importlib
 import os
 import random
+import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -18,9 +19,13 @@ from ascend_patches.errors import PatchError, summarise
 from ascend_patches.harness.probe import Model, Probe
 from ascend_patches.patching.manager import Manager
 from ascend_patches.self_check.store import Store
-from ascend_patches.self_check.verdicts import KERNEL, RELEASE, TORCH, Trial
+from ascend_patches.self_check.verdicts import KERNEL, RELEASE, TORCH, WRONG, Trial
 
 _TIMED_STEPS = 9
+# Once may be a pod that was stopped at that moment.
+_STOPS_OF_A_HANG = 2
+# torch_npu and torch's CPU allocator raise a plain RuntimeError.
+_LACK_OF_MEMORY = re.compile("MemoryError|out of memory|can't allocate memory", re.IGNORECASE)
 
 
 def is_interpreted() -> bool:
@@ -29,13 +34,16 @@ def is_interpreted() -> bool:
 
 
 def try_patch(
-    manager: Manager, patch: Patch, probe: Probe, model: Model, store: Store
+    manager: Manager, patch: Patch, probe: Probe, model: Model, marks: Store | None
 ) -> dict[str, Trial]:
+    """A start gives `marks`, so that a kernel that hangs cannot hang every start."""
     assert manager.facts is not None
     try:
         for target in targets_of(patch, manager.facts):
             if not target.optional:
                 importlib.import_module(target.symbol.module)
+    except PatchError:
+        raise
     except Exception as error:
         return {TORCH: Trial(f"does not load ({summarise(error)})", is_final=False)}
     states = {record.id: record.state for record in manager.snapshot()}
@@ -45,38 +53,54 @@ def try_patch(
     contenders = [KERNEL, TORCH] if patch.operation and "triton" in capabilities else [TORCH]
     # The release's kernels need Triton, and something to keep them inside the grid limit.
     launches_safely = "grid_limit" not in capabilities or states.get("launch_grid") == "applied"
-    if (
-        probe.release_may_serve
-        and "triton" in capabilities
-        and launches_safely
-        and not is_interpreted()
-    ):
+    if probe.release_may_serve and "triton" in capabilities and launches_safely:
         contenders.append(RELEASE)
-    trials = {}
+    trials: dict[str, Trial] = {}
     for contender in contenders:
-        name = f"{patch.operation if contender == KERNEL else patch.id}.{contender}"
-        if mark := store.abandoned_mark(name):
-            problem = f"did not return in an earlier start (to try it again, delete {mark})"
+        if (
+            contender == RELEASE
+            and is_interpreted()
+            and not all(t.problem for t in trials.values())
+        ):
+            break  # it could win only by its speed
+        name = mark_name(patch, contender)
+        stops = marks.stops(name) if marks else 0
+        if stops >= _STOPS_OF_A_HANG and contender != TORCH:
+            problem = (
+                f"has stopped two starts in a row (`ascend-patches verify {patch.id}` retests it)"
+            )
             trials[contender] = Trial(problem, is_final=False)
             continue
-        with _serving(manager, patch, contender), store.marked(name):
-            trial = trials[contender] = _trial(probe, model, contender, manager.is_tuned)
-            _check_device(model.device, name)
+        if stops:
+            manager.notices.warn(
+                f"the last start ended during the self-check of {patch.id}, which is tried again. "
+                f"If every start ends here, set {patch.toggle}=0."
+            )
+        with _serving(manager, patch, contender), marks.marked(name) if marks else nullcontext():
+            trial = _trial(probe, model, contender, manager.is_tuned)
+            if trial.is_void:
+                _free_memory(model.device)
+                trial = _trial(probe, model, contender, manager.is_tuned)
+            _check_device(model.device, patch, contender)
             if contender != RELEASE and not (runtime.calls[patch.id] or trial.problem):
-                trials.pop(contender)  # this model never comes our way
-        if not trials:
-            break
+                break  # this model never comes our way
+            trials[contender] = trial
     return trials
 
 
-def _check_device(device: torch.device, name: str) -> None:
+def mark_name(patch: Patch, contender: str) -> str:
+    return f"{patch.operation if contender == KERNEL else patch.id}.{contender}"
+
+
+def _check_device(device: torch.device, patch: Patch, contender: str) -> None:
     """After some faults, every call of this process fails. Raising leaves the trial's mark."""
     try:
         synchronize(device)
     except Exception as error:
+        again = "A kernel that does this twice in a row stays out, so start again, or set"
         raise PatchError(
-            f"the self-check of {name} left the device unusable ({summarise(error)}). Start "
-            "again: the next start leaves that code out."
+            f"the self-check of {patch.id} ({contender}) left the device unusable "
+            f"({summarise(error)}). {'Set' if contender == TORCH else again} {patch.toggle}=0."
         ) from error
 
 
@@ -96,9 +120,12 @@ def _trial(probe: Probe, model: Model, contender: str, is_tuned: bool) -> Trial:
                 )
         synchronize(model.device)
     except AssertionError as error:
-        return Trial(f"gives wrong results ({summarise(error).partition(': ')[2]})")
+        return Trial(f"{WRONG} ({summarise(error).partition(': ')[2]})")
     except Exception as error:
-        return Trial(f"does not run ({summarise(error.__cause__ or error)})", is_final=False)
+        cause = summarise(error.__cause__ or error)
+        if _LACK_OF_MEMORY.search(cause):
+            return Trial(f"could not be tried ({cause})", is_final=False, is_void=True)
+        return Trial(f"does not run ({cause})", is_final=False)
     return Trial("", microseconds, tiling)
 
 
@@ -126,7 +153,11 @@ def undisturbed(device: torch.device) -> Iterator[None]:
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])
+    _free_memory(device)
+
+
+def _free_memory(device: torch.device) -> None:
     gc.collect()
-    if on_chip:
+    if device.type != "cpu":
         torch.get_device_module(device).empty_cache()
         torch.get_device_module(device).reset_peak_memory_stats(device)

@@ -1,10 +1,11 @@
 """From every rank's trials to one choice for each patch. Pure, so all ranks reach the same."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 KERNEL, TORCH, RELEASE = "triton", "torch", "release"
 _NAMES = {KERNEL: "the kernel", TORCH: "the torch code", RELEASE: "the release's own code"}
+WRONG = "gives wrong results"
 # A lead that is smaller than this may be noise.
 _MARGIN = 1.05
 
@@ -14,8 +15,10 @@ class Trial:
     problem: str = ""
     microseconds: float | None = None
     tiling: dict[str, float] = field(default_factory=dict)
-    # An error may pass, such as a lack of memory, so the next start tries again.
+    # An error may pass, so the next start tries again.
     is_final: bool = True
+    # The trial itself lacked memory, so nothing was learnt of the code.
+    is_void: bool = False
 
 
 # By patch, then by contender. A patch that the model never reaches has no contender.
@@ -24,10 +27,11 @@ Trials = dict[str, dict[str, Trial]]
 
 @dataclass(frozen=True)
 class Verdict:
-    serves: str
+    serves: str  # empty if nothing may
     failure: str  # why a contender of ours may not serve
     text: str
     right: frozenset[str]  # the contenders of ours that passed
+    is_wrong: bool  # some contender gave a wrong result, and not only an error
 
 
 def combined(ranks: Sequence[Trials]) -> Trials:
@@ -40,18 +44,22 @@ def combined(ranks: Sequence[Trials]) -> Trials:
         trials[patch] = {}
         for name in dict.fromkeys(name for own in its for name in own or {}):
             each = [(own or {}).get(name, Trial("is not available")) for own in its]
-            problems = [
-                f"{trial.problem} (rank {rank})" if len(ranks) > 1 else trial.problem
-                for rank, trial in enumerate(each)
-                if trial.problem
-            ]
-            times = [trial.microseconds for trial in each if trial.microseconds]
-            trials[patch][name] = Trial(next(iter(problems), ""), max(times, default=None))
+            if len(ranks) > 1:
+                each = [
+                    replace(trial, problem=trial.problem and f"{trial.problem} (rank {rank})")
+                    for rank, trial in enumerate(each)
+                ]
+            trials[patch][name] = _together(each, max)
     return trials
 
 
-def decide(trials: Trials, operations: Mapping[str, str | None]) -> dict[str, Verdict]:
-    """Patches that share an operation share its back end."""
+def decide(
+    trials: Trials, operations: Mapping[str, str | None], fixes: Collection[str] = ()
+) -> dict[str, Verdict]:
+    """Patches that share an operation share its back end.
+
+    Under `fixes` are those without which the release is known to be wrong.
+    """
     verdicts = {}
     for patch, own in trials.items():
         if not own:
@@ -62,39 +70,43 @@ def decide(trials: Trials, operations: Mapping[str, str | None]) -> dict[str, Ve
             t for other, t in trials.items() if t and (operations.get(other) or other) == operation
         ]
         ours = {
-            name: _together([t.get(name, Trial()) for t in sharers])
+            name: _together([t.get(name, Trial()) for t in sharers], sum)
             for name in own
             if name != RELEASE
         }
         serves = _fastest_right(ours)
-        if serves and RELEASE in own:
-            serves = _fastest_right({serves: own[serves], RELEASE: own[RELEASE]})
+        if RELEASE in own:
+            best = {serves: own.get(serves, Trial())} if serves else {}
+            serves = _fastest_right({**best, RELEASE: own[RELEASE]})
+        if not serves and patch not in fixes:
+            serves = RELEASE
+        elif not serves and ours.get(TORCH, Trial()).is_void:
+            serves = TORCH  # untried is better than known to be wrong
         failures = [
             f"{names[name]} {trial.problem}" for name, trial in ours.items() if trial.problem
         ]
         times = [f"{name} {t.microseconds:,.0f} us" for name, t in own.items() if t.microseconds]
-        serves = serves or RELEASE
-        outcome = f"{names[serves]} serves" + (f" ({', '.join(times)})" if times else "")
+        outcome = f"{names[serves]} serves" if serves else "the release's own code is wrong too"
+        outcome += f" ({', '.join(times)})" if times else ""
         text = f"failed: {'; '.join(failures)}; {outcome}" if failures else f"right; {outcome}"
         right = frozenset(name for name, trial in ours.items() if not trial.problem)
-        verdicts[patch] = Verdict(serves, "; ".join(failures), text, right)
+        is_wrong = any(trial.problem.startswith(WRONG) for trial in ours.values())
+        verdicts[patch] = Verdict(serves, "; ".join(failures), text, right, is_wrong)
     return verdicts
 
 
-def _together(trials: Sequence[Trial]) -> Trial:
-    problem = next((trial.problem for trial in trials if trial.problem), "")
-    return Trial(problem, sum(trial.microseconds or 0 for trial in trials) or None)
+def _together(trials: Sequence[Trial], total: Callable[[Iterable[float]], float]) -> Trial:
+    worst = max(trials, key=lambda trial: (bool(trial.problem), not trial.is_void))
+    return replace(worst, microseconds=total(t.microseconds or 0 for t in trials) or None)
 
 
-def _fastest_right(trials: Mapping[str, Trial]) -> str | None:
+def _fastest_right(trials: Mapping[str, Trial]) -> str:
     """An earlier contender wins a tie."""
-    best = None
+    best = ""
     for name, trial in trials.items():
         if trial.problem:
             continue
         to_beat = trials[best].microseconds if best else None
-        if best is None or (
-            to_beat and trial.microseconds and trial.microseconds * _MARGIN < to_beat
-        ):
+        if not best or (to_beat and trial.microseconds and trial.microseconds * _MARGIN < to_beat):
             best = name
     return best

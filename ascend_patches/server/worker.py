@@ -20,7 +20,7 @@ _ARRIVAL = timedelta(minutes=5)
 
 def read_the_chip(original: Any, *args: Any, **kwargs: Any) -> Any:
     process.manager().read_the_chip()
-    process.manager().notices.raise_if_strict()
+    process.manager().notices.raise_if_stopped()
     return original(*args, **kwargs)
 
 

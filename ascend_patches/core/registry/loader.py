@@ -20,7 +20,7 @@ _SKIP_KEYS = ("reason", *_CONDITION_KEYS)
 _TARGET_KEYS = ("target", "params", *_ACTIONS, "role", "optional", "uses", *_CONDITION_KEYS)
 _PATCH_KEYS = (
     *("id", "effect", "summary", "symptom", "errors", "why", "upstream", "remove_when", "notes"),
-    *("restart", "cann", "since", "skip", "unused", *_CONDITION_KEYS),
+    *("restart", "options", "cann", "since", "skip", "unused", *_CONDITION_KEYS),
     *("targets", "watches", "uses", "operation", "check"),
 )
 Named = Mapping[str, Skip]
@@ -98,6 +98,7 @@ def _patch(entry: Fields, tested: Fields, named: Named) -> Patch:
         effect=_effect(entry),
         summary=entry.text("summary", ""),
         symptom=entry.text("symptom"),
+        options=entry.words("options"),
         errors=entry.words("errors"),
         why=entry.text("why"),
         upstream=entry.text("upstream", ""),

@@ -68,6 +68,7 @@ class Patch:
     summary: str
     symptom: str
     errors: tuple[str, ...]
+    options: tuple[str, ...]
     why: str
     upstream: str
     remove_when: str
