@@ -18,7 +18,7 @@ from ascend_patches.core import runtime, settings
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.gates import decide_all, decide_service, holds
 from ascend_patches.core.registry import loader
-from ascend_patches.core.registry.records import Target
+from ascend_patches.core.registry.records import Patch, Target
 from ascend_patches.core.runtime import logger
 from ascend_patches.core.signatures import SEE_DRIFT
 from ascend_patches.errors import LimitError, PatchError, summarise

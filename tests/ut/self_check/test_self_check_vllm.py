@@ -141,7 +141,9 @@ def test_wrong_torch_code_never_serves(start_worker, mocker):
 
 
 @BOTH_RUNNERS
-def test_a_patch_that_is_wrong_on_both_back_ends_steps_aside(start_worker, mocker, runner):
+def test_a_patch_that_is_wrong_on_both_back_ends_gives_way_to_a_right_release(
+    start_worker, mocker, runner
+):
     """With its bookkeeping, which on V2 fills the counts that the release's code reads."""
     mocker.patch("ascend_patches.device.backend.run")
     record, _ = start_worker(runner)
@@ -151,7 +153,7 @@ def test_a_patch_that_is_wrong_on_both_back_ends_steps_aside(start_worker, mocke
 
 
 @ON_V1
-def test_a_kernel_that_breaks_the_device_does_not_stop_the_next_start(start_worker, mocker):
+def test_a_kernel_that_breaks_the_device_does_not_stop_every_start(start_worker, mocker):
     device = mocker.patch.object(trials, "synchronize")
 
     def fault(logits, launch):
@@ -159,9 +161,10 @@ def test_a_kernel_that_breaks_the_device_does_not_stop_the_next_start(start_work
         raise device.side_effect
 
     with sabotaged(fault):
-        with pytest.raises(ascend_patches.PatchError, match=r"aicore exception.*Start again"):
-            start_worker()
-        device.side_effect = None
+        for _ in range(2):
+            with pytest.raises(ascend_patches.PatchError, match=r"aicore exception.*start again"):
+                start_worker()
+            device.side_effect = None
         record, launched = start_worker()
     assert (record.backend, launched) == ("torch", set())
 
@@ -250,8 +253,7 @@ def test_a_crossover_of_nothing_is_no_fault_of_the_kernel(mocker):
     assert PROBES["v2_penalties"].tune(Model(CPU, 200, torch.float32, 128))["sparse_share"] < 0.01
 
 
-@ON_V1
-def test_a_kernel_that_never_returns_does_not_hang_the_next_start(start_worker, tmp_path):
+def kill_during_the_check(start_worker):
     forked = multiprocessing.get_context("fork")
     hanging = forked.Event()
 
@@ -260,19 +262,62 @@ def test_a_kernel_that_never_returns_does_not_hang_the_next_start(start_worker, 
         sabotage.never_returns(logits, launch)
 
     with sabotaged(hang):
-        first = forked.Process(target=start_worker)
-        first.start()
+        worker = forked.Process(target=start_worker)
+        worker.start()
         try:
             assert hanging.wait(120)
         finally:
-            first.kill()
-            first.join()
-        record, launched = start_worker()
+            worker.kill()
+            worker.join()
+
+
+@ON_V1
+def test_a_check_that_was_killed_is_tried_again(start_worker):
+    kill_during_the_check(start_worker)
+    record, _ = start_worker(strict=True)
+    assert (record.backend, record.fallback) == ("triton", None)
+
+
+@ON_V1
+def test_a_kernel_that_stopped_two_starts_stays_out_until_verify_passes(start_worker):
+    for _ in range(2):
+        kill_during_the_check(start_worker)
+    record, launched = start_worker()
     assert (record.backend, launched) == ("torch", set())
-    (mark,) = tmp_path.rglob("*.mark")
-    assert f"did not return in an earlier start (to try it again, delete {mark})" in record.fallback
-    mark.unlink()
-    assert start_worker()[0].backend == "triton"
+    assert "has stopped two starts in a row" in record.fallback
+    assert verify_again() == "right; the kernel serves"
+    assert start_worker(strict=True)[0].backend == "triton"
+
+
+def verify_again():
+    manager, model = process.manager(), Model(CPU, 200, torch.float32, 128)
+    patches = [patch for patch in manager.patches if patch.id == "v1_penalties"]
+    return run.afresh(manager, patches, model)["v1_penalties"].text
+
+
+@ON_V1
+def test_ctrl_c_during_verify_costs_nothing(start_worker, start, tmp_path):
+    def interrupt(logits, launch):
+        raise KeyboardInterrupt
+
+    for _ in range(2):
+        start("cuda", ASCEND_PATCHES_ONLY="v1_penalties", XDG_CACHE_HOME=str(tmp_path))
+        with sabotaged(interrupt), pytest.raises(KeyboardInterrupt):
+            main(["verify"])
+    assert verify_again() == "right; the kernel serves"
+    assert start_worker(strict=True)[0].backend == "triton"
+
+
+@ON_V1
+@pytest.mark.parametrize(("failures", "backend"), [(1, "triton"), (2, "torch")])
+def test_a_check_that_ran_out_of_memory_is_tried_again(start_worker, failures, backend):
+    def run_out(logits, launch):
+        if launch <= failures:
+            raise RuntimeError("NPU out of memory. Tried to allocate 2.00 MiB")
+
+    with sabotaged(run_out):
+        assert start_worker()[0].backend == backend
+    assert start_worker(strict=True)[0].backend == "triton"
 
 
 @ON_V1
