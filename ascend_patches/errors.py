@@ -17,13 +17,13 @@ class KernelError(PatchError):
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:
-    """Name the known word that is nearest to a mistyped one."""
+    """Name the known word that is nearest to a mistyped one, and list them if they are few."""
     by_lower = {name.lower(): name for name in known}
-    # A lower cutoff would answer "enable" with "false".
-    nearest = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.6)
-    if nearest:
-        return f"Did you mean {by_lower[nearest[0]]}?"
-    return f"Use one of: {', '.join(by_lower.values())}."
+    listed = f"Use one of: {', '.join(by_lower.values())}."
+    # A lower cutoff would answer "None" with "on", and "npu" with "cpu".
+    for nearest in difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.75):
+        return f"Did you mean {by_lower[nearest]}?" + f" {listed}" * (len(by_lower) <= 12)
+    return listed
 
 
 def summarise(error: BaseException) -> str:

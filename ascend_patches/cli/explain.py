@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -10,7 +11,7 @@ from packaging.version import Version
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.core.gates import describe_range, targets_of
-from ascend_patches.core.registry.records import Patch
+from ascend_patches.core.registry.records import Patch, Symbol, Target
 from ascend_patches.diagnosis.patterns import Patterns
 from ascend_patches.errors import PatchError
 from ascend_patches.patching import process
@@ -31,6 +32,14 @@ def run(args: argparse.Namespace) -> Report:
     facts, records = machine.states(args)
     record = next(record for record in records if record.id == patch.id)
     targets = targets_of(patch, facts) or patch.targets
+    active = {record.id for record in records if record.state in ("applied", "pending")}
+    layers = [
+        (other.id, target)
+        for other in process.manager().patches
+        if other.id in active or other is patch
+        for target in (targets if other is patch else targets_of(other, facts))
+    ]
+    chains = {str(target.symbol): _chain(target.symbol, layers) for target in targets}
     data: dict[str, Any] = {
         "id": patch.id,
         "state": record.state,
@@ -48,17 +57,28 @@ def run(args: argparse.Namespace) -> Report:
         "device": sorted(patch.when.device),
         "needs": sorted(patch.when.needs),
         "without": sorted(patch.when.without),
-        "targets": list(dict.fromkeys(str(target.symbol) for target in targets)),
+        "targets": list(chains),
+        "after": list(patch.after),
         "uses": list(map(str, patch.uses)),
         "registry": str(patch.source),
     }
+    shown = [line for name, ids in chains.items() for line in (name, f"  {' > '.join(ids)}")]
     rows = [
         (key.replace("_", " ") if index == 0 else "", line)
-        for key, value in data.items()
+        for key, value in (data | {"targets": shown}).items()
         if value and key != "id"
         for index, line in enumerate(value if isinstance(value, list) else [value])
     ]
-    return Report(data, table(("patch", patch.id), rows))
+    return Report(data | {"chains": chains}, table(("patch", patch.id), rows))
+
+
+def _chain(symbol: Symbol, layers: Sequence[tuple[str, Target]]) -> list[str]:
+    """Whom a call passes, from the outermost. A hook that patches share runs once."""
+    sharers: dict[Symbol, list[str]] = {}
+    for patch_id, target in sorted(layers, key=lambda layer: layer[1].action == "wrap"):
+        if target.symbol == symbol:
+            sharers.setdefault(target.code, []).append(patch_id)
+    return list(dict.fromkeys(" + ".join(dict.fromkeys(ids)) for ids in reversed(sharers.values())))
 
 
 def _releases(patch: Patch, package: str) -> SpecifierSet:

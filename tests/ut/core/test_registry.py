@@ -43,8 +43,20 @@ def test_a_format_1_registry_still_patches(world):
         TEXT.rstrip().encode(),
         f"---\n{TEXT}...\n".encode(),
         TEXT.replace("optional: true", "optional: Yes").encode(),
+        TEXT.replace("role: upkeep", "role: Bookkeeping").encode(),
+        TEXT.replace("params: [x]", "params: [x]\n        role:\n        optional:").encode(),
     ],
-    ids=["crlf", "bom", "utf-16", "trailing-spaces", "no-last-newline", "markers", "yes"],
+    ids=[
+        "crlf",
+        "bom",
+        "utf-16",
+        "trailing-spaces",
+        "no-last-newline",
+        "markers",
+        "yes",
+        "role",
+        "blank",
+    ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     path = tmp_path / "site.yaml"
@@ -92,7 +104,9 @@ def test_a_mistake_is_reported_with_its_file_line_and_entry(tmp_path, old, new, 
         (b"patches: [mine]\n", "line 1, entry 1: expected keys and values, such as 'id"),
         (b"patches:\n  - why: w\n", "line 2, entry 1: 'id' is missing"),
         (b"patches:\n  - id: My-Patch\n", "takes only a-z"),
-        (b"patches:\n  - id: mine\n", "at least one target"),
+        (b"patches:\n  - {id: a, symptom: s, why: w, targets: []}\n", "at least one target"),
+        (b"patches: []\nservices: []\n", "line 2, top level: 'services' is for the built-in"),
+        (b"patches: &all [*all]\n", "32 levels"),
         (b"format: 2\nnew_key: 1\n", "Upgrade ascend_patches"),
         (b"patches:\n\t- id: mine\n", "line 2"),
         (b"tested:\n  vllm: >=0.20\n", "put version ranges in quotes"),
@@ -138,6 +152,27 @@ def test_several_registries_add_up_and_a_repeated_one_counts_once(world):
     world.declare(patch(target(wrap="plus_one"), id="other"))
     world.set(ASCEND_PATCHES_REGISTRY=os.pathsep.join(map(str, (first, world.registry, first, ""))))
     assert world.scores().scale(5) == 16
+
+
+def test_conditions_that_each_name_the_one_before_twice_are_read(bare):
+    named = {"c00": {"vllm": ">=0.20"}}
+    for n in range(30):
+        named[f"c{n + 1:02}"] = {"when": [f"c{n:02}", f"c{n:02}"], "vllm": "<0.30"}
+    bare.declare(patch(when=["c30", "c29"]), conditions=named)
+    assert sorted(map(str, loader.read(bare.registry)[0].when.vllm)) == ["<0.30", ">=0.20"]
+
+
+def test_conditions_that_pile_up_clauses_are_refused_at_the_limit(bare):
+    named = {f"c{n + 1:03}": {"when": [f"c{n:03}"], "vllm": f"!=0.{n}"} for n in range(200)}
+    bare.declare(conditions={"c000": {}, **named})
+    with pytest.raises(PatchError, match=r"line \d+, condition c101: .* limit of 100 clauses"):
+        loader.read(bare.registry)
+
+
+def test_an_entry_may_name_its_options_and_give_its_effect_as_status_words_it(bare):
+    bare.declare(patch(options=["top_k", "top_p"], effect="Fixes a crash"))
+    (read,) = loader.read(bare.registry)
+    assert (read.options, read.effect) == (("top_k", "top_p"), "crash")
 
 
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(10))
