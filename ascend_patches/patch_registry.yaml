@@ -36,7 +36,6 @@ conditions:
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
 
 patches:
-  # These come first so that they are innermost: a fix that wraps a sampler's entry still runs.
   - id: v1_step
     since: "0.2"
     effect: speed
@@ -579,6 +578,7 @@ patches:
         set_async_sampled_token_ids}
       - vllm.v1.sample.metadata:SamplingMetadata.{output_token_ids, spec_token_ids}
       - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.{draft_token_ids, num_draft_tokens}
+    after: [v1_grammar_mask]  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
         when: [ascend_ignores_async_outputs]
@@ -885,6 +885,7 @@ patches:
         reason: "no such target: this vllm-ascend has no sampler of its own for the 310P"
     uses:
       - vllm_ascend._310p.sample.sampler:_CPU_GENERATOR_CACHE_310P
+    after: [v1_noise_stream]  # either order works
     targets:
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: "<0.26"
@@ -1099,7 +1100,8 @@ patches:
     since: "0.2"
     effect: output
     summary: min_tokens holds exactly, with grammars and draft tokens
-    errors: ["IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"]
+    errors:
+      - "IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"
     symptom: >-
       `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
       too long, or bans every token once a grammar has finished. With a stop id outside the
@@ -1140,6 +1142,13 @@ patches:
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.states:RequestState.{prompt_len, total_len}
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{req_states, vocab_size}
+    after:
+      - v1_async_history  # it corrects the outputs that this lists for a custom logits processor
+      # With these, either order works.
+      - v1_penalties
+      - v1_rejection_penalties
+      - v1_bad_words
+      - v1_allowed_tokens
     targets:
       - target: vllm.v1.sample.logits_processor:build_logitsprocs
         when: [v1_exists]
@@ -1259,6 +1268,7 @@ patches:
       - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.target_logits_indices
       - vllm.v1.outputs:LogprobsTensors.{logprob_token_ids, logprobs}
       - vllm.v1.outputs:LogprobsLists.cu_num_generated_tokens
+    after: [min_tokens]  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         params: [self, logits, spec_decode_metadata]
@@ -1381,6 +1391,7 @@ patches:
       - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
+    after: [min_tokens]  # either order works
     targets:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]
@@ -1415,6 +1426,7 @@ patches:
       - vllm_ascend: "<0.26"
         device: [310p]
         reason: on the 310P this vllm-ascend draws by argmax, which always gives a real token
+    after: [v1_seeded_recovery]  # either order works
     targets:
       - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
         params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
@@ -1509,6 +1521,9 @@ patches:
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.enable_reduce_sample
       - vllm_ascend.sample.sampler:AscendSampler.prepare_sampling
+    after:
+      - v1_grammar_mask  # the mask needs the gathered logits, and hides the grammar from those below
+      - v1_async_history  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
         params: [self, grammar_output]
@@ -1576,6 +1591,7 @@ patches:
       - vllm.v1.utils:CpuGpuBuffer.np
       - vllm_ascend.worker.model_runner_v1:NPUModelRunner.{discard_request_indices,
         num_discarded_requests}
+    after: [v1_logprobs]  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         params: [self, logits, spec_decode_metadata]
@@ -1610,6 +1626,7 @@ patches:
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.input_batch:InputBatch.{idx_mapping_np, is_prefilling_np, prefill_len_np}
       - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+    after: [v2_step_310p]  # the step may draw without calling what it wraps
     targets:
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
         params: [self, logits, input_batch]
