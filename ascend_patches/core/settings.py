@@ -1,11 +1,11 @@
 """The environment variables, parsed."""
 
-import difflib
 import math
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from ascend_patches.core.profiles import PROFILES, UNKNOWN_ASCEND, Profile, profile_of_chip
@@ -16,6 +16,7 @@ from ascend_patches.errors import PatchError, suggest
 _PREFIX = re.compile("ASCEND_PATCH(ES?|S)?", re.IGNORECASE)
 # Kubernetes sets these in every pod, for each Service whose name starts as ours does.
 _OF_A_SERVICE = re.compile(r".*_(SERVICE_(HOST|PORT.*)|PORT(_\d+_(TCP|UDP|SCTP).*)?)")
+_AUDIT_SHARE = 0.001
 _GENERAL = (
     "ASCEND_PATCHES",
     "ASCEND_PATCHES_STRICT",
@@ -34,10 +35,10 @@ class Settings:
     enabled: bool = True
     strict: bool = False
     device: Profile | None = None
-    switched_off: frozenset[str] = field(default_factory=frozenset)
-    forced: frozenset[str] = field(default_factory=frozenset)
-    not_allowed: frozenset[str] = field(default_factory=frozenset)
-    audit_share: float = 0.0
+    switched_off: frozenset[str] = frozenset()
+    forced: frozenset[str] = frozenset()
+    not_allowed: frozenset[str] = frozenset()
+    audit_share: float = _AUDIT_SHARE
     unknown: tuple[str, ...] = ()
 
 
@@ -45,10 +46,15 @@ def is_enabled(environ: Mapping[str, str]) -> bool:
     return _boolean(environ, "ASCEND_PATCHES", default=True)
 
 
+def path(environ: Mapping[str, str], name: str, default: str) -> Path:
+    """No shell has expanded the `~` of a manifest or an env file."""
+    return _path(environ.get(name, "").strip() or default)
+
+
 def site_registries(environ: Mapping[str, str]) -> list[Path]:
     names = map(str.strip, environ.get("ASCEND_PATCHES_REGISTRY", "").split(os.pathsep))
     # A script that appends to the variable may well run twice.
-    return list(dict.fromkeys(Path(os.path.expanduser(name)) for name in names if name))
+    return list(dict.fromkeys(_path(name) for name in names if name))
 
 
 def parse(
@@ -61,9 +67,9 @@ def parse(
         for name in sorted(environ)
         if _PREFIX.match(name) and name not in known and not _OF_A_SERVICE.fullmatch(name)
     ]
-    for name in unknown:
+    for name in sorted(environ):
         # It may be an off switch, so the start must not go on without it.
-        if meant := _near_miss(name, known):
+        if meant := _near_miss(name, known) if name in unknown else _near_prefix(name, known):
             raise PatchError(f"{name} is not a setting of ascend_patches. Did you mean {meant}?")
     forced = {name for name in ids if _value(environ, name) == "force"}
     off = {name for name in ids.keys() - forced if not _boolean(environ, name, True, "force")}
@@ -92,13 +98,17 @@ def _not_allowed(environ: Mapping[str, str], ids: list[str]) -> frozenset[str]:
 
 
 def _share(environ: Mapping[str, str], name: str) -> float:
+    value = _value(environ, name) or "on"
+    if value.isalpha() and value in BOOLEANS:
+        return _AUDIT_SHARE if BOOLEANS[value] else 0.0
     try:
-        share = float(_value(environ, name) or 0)
+        share = float(value)
     except ValueError:
         share = math.nan
     if not 0 <= share <= 1:
         raise PatchError(
-            f"{name}={environ[name]} is no share from 0 to 1. For one step in 1,000, use 0.001."
+            f"{name}={environ[name]} is no share from 0 to 1. For one step in 1,000, use 0.001; "
+            "for none, use off."
         )
     return share
 
@@ -107,28 +117,30 @@ def names_set(environ: Mapping[str, str], patches: Iterable[Patch]) -> list[str]
     return [name for name in (*_GENERAL, *(patch.toggle for patch in patches)) if name in environ]
 
 
-def _near_miss(typed: str, known: Collection[str]) -> str | None:
+def _near_miss(typed: str, known: Sequence[str]) -> str | None:
     """The prefix is left out, or it would make all of our names alike."""
 
     def words(name: str) -> list[str]:
         return re.findall("[A-Z0-9]+", _PREFIX.sub("", name, count=1).upper())
 
-    def stem(name: str) -> str:
-        return "".join(words(name))
-
-    def likeness(name: str) -> float:
-        return difflib.SequenceMatcher(None, stem(typed), stem(name)).ratio()
-
-    nearest = max(known, key=likeness)
-    # A first word of its own, as in SITE_MIN_TOKENS, makes it another patch's name.
-    if len(own := words(typed)) > 1 and not (
-        any(own[0] in words(name) for name in known)
-        or difflib.get_close_matches(own[0], words(nearest)[:1], cutoff=0.5)
-    ):
-        return None
+    own, by_stem = words(typed), {"".join(words(name)): name for name in reversed(known)}
     # One wrong letter of four is still a slip.
-    least = 0.75 if len(stem(nearest)) == len(stem(typed)) else 0.8
-    return nearest if likeness(nearest) >= least else None
+    for stem in get_close_matches("".join(own), by_stem, n=1, cutoff=0.75):
+        # A first word of its own, as in SITE_MIN_TOKENS, makes it another patch's name.
+        if (
+            len(own) < 2
+            or any(own[0] in words(name) for name in known)
+            or get_close_matches(own[0], words(by_stem[stem])[:1], cutoff=0.5)
+        ):
+            return by_stem[stem]
+    return None
+
+
+def _near_prefix(typed: str, known: Sequence[str]) -> str | None:
+    """A slip in the prefix itself. ASCEND_PATHS and USE_ASCEND_PATCHES are other people's."""
+    if _PREFIX.search(typed) or len(set(typed.upper()[:6]) & set("ASCEND")) < 5:
+        return None
+    return next(iter(get_close_matches(typed.upper(), known, n=1, cutoff=0.925)), None)
 
 
 def profile_named(name: str, origin: str) -> Profile:
@@ -137,6 +149,11 @@ def profile_named(name: str, origin: str) -> Profile:
         if profile and profile is not UNKNOWN_ASCEND:
             return profile
     raise PatchError(f"{origin}={name} is not a device profile. {suggest(name, PROFILES)}")
+
+
+def _path(name: str) -> Path:
+    # Path.expanduser raises for a user with no home, as in many containers.
+    return Path(os.path.expanduser(name))
 
 
 def _value(environ: Mapping[str, str], name: str) -> str:

@@ -29,6 +29,13 @@ MISTAKES = [
     ("ASCEND_PATCH_LANUCH_GRID", "0", "Did you mean ASCEND_PATCH_LAUNCH_GRID?"),
     ("ASCEND_PATCH_SELFCHECK", "0", "Did you mean ASCEND_PATCH_SELF_CHECK?"),
     ("ASCEND_PATCHS", "0", "Did you mean ASCEND_PATCHES?"),
+    ("ASCEND_PATHCES", "0", "Did you mean ASCEND_PATCHES?"),
+    ("ACSEND_PATCHES", "0", "Did you mean ASCEND_PATCHES?"),
+    ("ASCENDPATCHES", "0", "Did you mean ASCEND_PATCHES?"),
+    ("ASCEND_PACTH_MINE", "0", "Did you mean ASCEND_PATCH_MINE?"),
+    ("ASCEND_PACHES_STRICT", "1", "Did you mean ASCEND_PATCHES_STRICT?"),
+    ("ASCEND_PATCHES_STRICT", "None", "value. Use one of: 0, 1,"),
+    ("ASCEND_PATCHES_DEVICE", "npu", "profile. Use one of: 910b,"),
     ("ASCEND_PATCHES_ONLY", "mine,mrop", "Did you mean mrope?"),
     ("ASCEND_PATCHES_AUDIT", "1%", "no share from 0 to 1"),
     ("ASCEND_PATCHES_AUDIT", "nan", "no share from 0 to 1"),
@@ -49,6 +56,21 @@ def test_a_toggle_is_read_in_any_case_and_with_stray_spaces(word, data):
     if word != "force":
         parsed = parse({"ASCEND_PATCHES": typed, "ASCEND_PATCHES_STRICT": typed}, PATCHES)
         assert parsed.enabled == parsed.strict == (word in ON)
+
+
+@pytest.mark.parametrize(
+    ("typed", "share"),
+    [("", 0.001), ("on", 0.001), ("0", 0), ("Off", 0), ("false", 0), ("1", 1), ("1e-2", 0.01)],
+)
+def test_the_audit_is_on_unless_it_is_turned_off(typed, share):
+    assert parse({"ASCEND_PATCHES_AUDIT": typed}, PATCHES).audit_share == share
+
+
+def test_other_peoples_variables_are_left_alone():
+    ends = "PATH PATHS HOME_PATH CACHE_PATH OPP_PATH BATCH DEVICE_ID LAUNCH_BLOCKING"
+    names = [f"ASCEND_{end}" for end in ends.split()]
+    names += ["USE_ASCEND_PATCHES", "VLLM_ASCEND_PATCHES", "OLD_ASCEND_PATCHES_REGISTRY"]
+    assert parse(dict.fromkeys(names, "0"), PATCHES) == parse({}, PATCHES)
 
 
 def test_an_empty_variable_is_an_unset_one(world):
@@ -85,7 +107,12 @@ def test_force_overrides_the_version_gate_alone(world, entry, state):
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "cure"), [*MISTAKES, ("ASCEND_PATCHES", "flase", "false")]
+    ("name", "value", "cure"),
+    [
+        *MISTAKES,
+        ("ASCEND_PATCHES", "flase", "Did you mean false?"),
+        ("ASCEND_PATCHES", "None", "value. Use one of: 0, 1,"),
+    ],
 )
 def test_a_bad_setting_patches_nothing_and_stops_the_start(world, name, value, cure):
     world.set(**{name: value})
