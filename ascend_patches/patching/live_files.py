@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ascend_patches.core import settings
+
 _ours: dict[Path, int] = {}  # with the pid that holds each, since a forked child holds none
 
 
@@ -53,7 +55,7 @@ def held(suffix: str) -> Iterator[Path]:
 
 def _root() -> Path:
     # Not TMPDIR: a server and the operator's shell seldom share it.
-    return Path(os.environ.get("ASCEND_PATCHES_LIVE_DIR") or "/tmp")
+    return settings.path(os.environ, "ASCEND_PATCHES_LIVE_DIR", "/tmp")
 
 
 def _is_ours(lock: Path) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ascend_patches.core import files
+from ascend_patches.core import files, settings
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.profiles import Profile
 from ascend_patches.errors import LimitError, PatchError
@@ -14,10 +14,8 @@ _FORMAT = 1
 
 
 def path_of(environ: Mapping[str, str]) -> Path:
-    config = environ.get("XDG_CONFIG_HOME") or "~/.config"
-    chosen = environ.get("ASCEND_PATCHES_TUNING") or f"{config}/ascend_patches/tuning.json"
-    # Path.expanduser raises for a user with no home, as in many containers.
-    return Path(os.path.expanduser(chosen))
+    config = settings.path(environ, "XDG_CONFIG_HOME", "~/.config")
+    return settings.path(environ, "ASCEND_PATCHES_TUNING", f"{config}/ascend_patches/tuning.json")
 
 
 def chip_of(facts: Facts) -> str:

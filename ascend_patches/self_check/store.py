@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ascend_patches.core import files
+from ascend_patches.core import files, settings
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.registry import loader
 from ascend_patches.errors import PatchError
@@ -35,8 +35,8 @@ class Store:
         code = [loader.BUILT_IN, *sorted(loader.BUILT_IN.parent.rglob("*.py"))]
         sources = list(map(Path.read_bytes, code))
         key = _digest(software_versions(facts), facts.profile.name, sources)
-        cache = environ.get("XDG_CACHE_HOME") or "~/.cache"
-        self.folder = Path(os.path.expanduser(cache), "ascend_patches", f"self-check-{key}")
+        cache = settings.path(environ, "XDG_CACHE_HOME", "~/.cache")
+        self.folder = cache / "ascend_patches" / f"self-check-{key}"
         self.write_error: OSError | None = None
 
     def load(self, card_and_model: object) -> Trials:
