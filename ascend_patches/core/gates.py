@@ -21,6 +21,7 @@ class Decision:
     untested: bool = False
     # Why the registry would skip the patch, had `force` not overridden that.
     overridden: str = ""
+    gave_way: bool = False  # to a site's patch that replaces its target
 
 
 def decide_all(patches: Iterable[Patch], facts: Facts, settings: Settings) -> dict[str, Decision]:
@@ -34,7 +35,8 @@ def decide_all(patches: Iterable[Patch], facts: Facts, settings: Settings) -> di
             first, its_target = replacers.setdefault(target.symbol, (patch, target))
             is_shared = its_target == target and target.role == "bookkeeping"
             if first.since and patch.source != first.source:
-                decisions[first.id] = Decision("skipped", f"{patch.id} replaces {target.symbol}")
+                reason = f"{patch.id} replaces {target.symbol}"
+                decisions[first.id] = Decision("skipped", reason, gave_way=True)
                 replacers[target.symbol] = (patch, target)
             elif first is not patch and not is_shared:
                 raise PatchError(

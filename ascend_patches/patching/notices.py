@@ -68,6 +68,17 @@ class Notices:
     def of_decisions(self, patches: Iterable[Patch], decisions: Mapping[str, Decision]) -> None:
         ids_by_reason: dict[str, list[str]] = {}
         for patch in patches:
+            if patch.displaces and decisions[patch.id].state != "disabled":
+                self.warn(
+                    f"the built-in patch {patch.id} is left out, because a patch in {patch.source} "
+                    "has its id. To have both, give yours another id."
+                )
+            if decisions[patch.id].gave_way:
+                self.warn(
+                    f"the built-in patch {patch.id} is left out, because "
+                    f"{decisions[patch.id].reason}. To have both, make yours wrap it. To accept "
+                    f"this, set {patch.toggle}=0."
+                )
             if overridden := decisions[patch.id].overridden:
                 self.warn(
                     f"{patch.toggle}=force overrides a known reason to skip it: "
