@@ -1102,6 +1102,7 @@ patches:
     summary: min_tokens holds exactly, with grammars and draft tokens
     errors:
       - "IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"
+      - "IndexError: index out of range in self && in step_with_batch_queue && in embed_input_ids"
     symptom: >-
       `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
       too long, or bans every token once a grammar has finished. With a stop id outside the
