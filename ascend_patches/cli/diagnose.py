@@ -19,12 +19,13 @@ from ascend_patches.patching import process
 from ascend_patches.patching.detect import installed_version
 
 SUMMARY = "Find the errors in a server's log, and name the patch that cures each."
+_HOPEFUL = ("cures", "may cure")
 _TITLES = {"vllm": "vLLM", "vllm_ascend": "vllm-ascend", "chip": "chip", "cann": "CANN"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "log", metavar="FILE|-", help="a log, a .gz of one, or - for standard input"
+        "log", metavar="FILE|-", help="a log, a .gz or .bz2 of one, or - for standard input"
     )
     machine.add_arguments(parser)
 
@@ -42,11 +43,12 @@ def run(args: argparse.Namespace) -> Report:
     # An error may come before the line that names a version.
     first = {fact: values[0] for fact, values in scan.facts.items() if values}
     overall = machine_of(given, first, here)
-    found, sections = [], [_describe(overall)]
+    found, sections, has_cure = [], [_describe(overall)], False
     for error in errors:
         its = machine_of(given, first | error.facts, here)
         applied = error.facts.get("applied", "")
         cures = [cure_by(patches[id], its, applied, error.is_unconfirmed) for id in error.patches]
+        has_cure |= any(cure.verdict in _HOPEFUL for cure in cures)
         found.append(
             {
                 "line": error.line,
@@ -68,7 +70,7 @@ def run(args: argparse.Namespace) -> Report:
         "errors": found,
         "notes": notes,
     }
-    if any(error["cured_by"] for error in found):
+    if has_cure:
         end = (
             "Install ascend_patches beside vLLM on every node, and restart. "
             "`ascend-patches explain ID` says what a patch changes."
@@ -124,13 +126,18 @@ def _account(error: Error, cures: Sequence[Cure], other: Machine | None) -> Iter
     if error.is_echo and not cures:
         yield "This follows from an error in a worker. Give the log from before it, of every node."
         return
+    if error.hides_another:
+        yield (
+            "With async scheduling, vLLM logs this in place of an error in the sampler. To see "
+            "that one, start the server with --no-async-scheduling."
+        )
     for cure in cures:
-        if cure.verdict in ("cures", "may cure"):
+        if cure.verdict in _HOPEFUL:
             doubt = f" ({cure.reason})" if cure.reason else ""
             yield f"{cure.id} {cure.verdict} it{doubt}."
         else:
             yield f"{cure.id}, {cure.verdict}: {cure.reason}"
-    if not any(cure.verdict in ("cures", "may cure") for cure in cures):
+    if not any(cure.verdict in _HOPEFUL for cure in cures):
         yield f"No patch cures this{' here' if cures else ''}."
 
 
@@ -144,8 +151,8 @@ def _notes(scan: Scan) -> Iterator[str]:
         yield f"The log names several chips ({', '.join(scan.facts['chip'])}). Add --device."
     if scan.refused:
         yield (
-            f"Tracebacks of bad requests that request_checks refused: {scan.refused:,}. They are "
-            "not errors: the client was told the cause, and the server went on."
+            f"Tracebacks of bad requests that the server refused: {scan.refused:,}. They are not "
+            "errors: the client was told the cause, and the server went on."
         )
     if scan.left_out:
         yield f"{scan.left_out:,} more errors are left out: the limit is {MAX_ERRORS} kinds."

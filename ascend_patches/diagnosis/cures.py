@@ -52,7 +52,7 @@ def cure_by(patch: Patch, machine: Machine, applied: str, is_unconfirmed: bool) 
         verdict = "already applied"
         reason = "the log shows it applied before this error, so the cause is another"
     elif is_unconfirmed and verdict != "does not apply":
-        doubt = "other faults give this message too, and the log lacks its traceback"
+        doubt = "other faults give this message too, and the log lacks the cause's traceback"
         verdict, reason = "may cure", "; ".join(filter(None, (doubt, reason)))
     return Cure(patch.id, verdict, reason)
 

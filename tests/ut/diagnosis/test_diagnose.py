@@ -1,5 +1,6 @@
 """`ascend-patches diagnose`, from a log to the patch that cures it."""
 
+import bz2
 import gzip
 import itertools
 import json
@@ -22,13 +23,14 @@ from ascend_patches.core.registry import loader
 from ascend_patches.diagnosis.patterns import Patterns
 from ascend_patches.diagnosis.reading import BLOCK
 from ascend_patches.diagnosis.scan import Scan
-from ascend_patches.features.request_checks import front_end
 from ascend_patches.patching.notices import Notices, PatchStatus
 
 HERE = Path(__file__).parent
 RECORDED = yaml.safe_load((HERE / "recorded.yaml").read_bytes())
 # The unpatched testbed with two ranks, colours on, and a request with a penalty. Cut down.
 SERVER = (HERE / "two_ranks_310p.log").read_text("utf-8")
+# The same with one rank: bad requests, two that fail, and min_tokens with a stray stop id.
+ONE_RANK = (HERE / "one_rank_310p.log").read_text("utf-8")
 GRID = "RuntimeError: grid should be less than 65536!\n"
 NO_TRITON = "bishengir-compile: Cannot find option named 'Ascend310P3'!\n"
 QUIET = "INFO 01-02 03:04:05 [loggers.py:1] Engine 000: Avg prompt throughput: 1.0 tokens/s\n"
@@ -95,6 +97,10 @@ def each_line(form):
     return lambda log: "".join(form(line) + "\n" for line in log.splitlines())
 
 
+def records(log):
+    return [{"time": 1.5, "stream": "stderr", "log": line} for line in log.split("\n")]
+
+
 FORMS = {
     "as written": str,
     "CRLF and a BOM": lambda log: "\ufeff" + log.replace("\n", "\r\n"),
@@ -107,6 +113,14 @@ FORMS = {
     "syslog": each_line(lambda line: "Jan  2 03:04:05 n1 vllm[7]: " + line.replace("\x1b", "#033")),
     "Docker's JSON": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr"})),
     "one JSON record": lambda log: json.dumps({"message": log}),
+    "a JSON array": lambda log: json.dumps((QUIET * 3000 + log).splitlines()),
+    "a JSON array of records": lambda log: json.dumps(records(QUIET * 3000 + log + QUIET * 3000)),
+    "a JSON array, indented": lambda log: json.dumps(records(log), indent=2),
+    "a JSON export": lambda log: json.dumps({"events": records(log), "next": None}, indent=1),
+    "one long JSON record": lambda log: json.dumps({"message": QUIET * 3000 + log}),
+    "JSON lines, then plain": lambda log: '{"msg": "a"}\n' * 9000 + log,
+    "after a command's words": lambda log: '["vllm", "serve"]\n' + log,
+    "carriage returns alone": lambda log: log.replace("\n", "\r"),
     "copied from a web page": lambda log: log.replace(" ", "\xa0"),
     "quoted in Markdown": each_line("> {}".format),
     "among other lines": lambda log: QUIET * 3000 + log + QUIET * 3000,
@@ -124,6 +138,7 @@ def test_a_servers_log_as_people_keep_it(diagnose, form):
 
 def test_a_gz_file_and_standard_input(diagnose):
     assert cures(diagnose(gzip.compress(SERVER.encode()), name="a.gz")) == [["v1_penalties"]]
+    assert cures(diagnose(bz2.compress(SERVER.encode()), name="a.bz2")) == [["v1_penalties"]]
     line = [sys.executable, "-m", "ascend_patches", "diagnose", "-"]
     done = subprocess.run(line, input=SERVER.encode(), capture_output=True)
     assert done.returncode == 1
@@ -249,12 +264,61 @@ def test_one_processs_patches_do_not_hide_anothers(diagnose, first):
         assert verdicts(diagnose(log + restart + GRID)) == {"launch_grid": "cures"}
 
 
-def test_a_request_that_request_checks_refused_is_no_error(diagnose):
-    code = front_end._refuse.__code__
-    place = (code.co_filename, code.co_name)
-    report = diagnose(2 * traceback(place, error="ValueError: allowed_token_ids holds 99999.\n"))
-    assert (report["ok"], report["errors"]) == (True, [])
-    assert "request_checks refused: 2." in report["notes"][0]
+def test_requests_that_failed_are_listed_and_those_that_were_refused_are_not(diagnose):
+    report = diagnose(ONE_RANK[: ONE_RANK.index("Dumping input data")].rpartition("\n")[0])
+    traced, untraced = report["errors"]
+    assert (traced["message"], traced["count"]) == ("AssertionError", 1)
+    assert (untraced["message"], untraced["count"]) == ("status 500 for POST /v1/completions", 1)
+    assert untraced["evidence"].startswith("Unexpected: grammar rejected tokens")
+    assert "that the server refused: 4." in report["notes"][0]
+
+
+def test_a_log_of_refused_requests_alone_is_healthy(diagnose):
+    assert diagnose(ONE_RANK[: ONE_RANK.index("500 Internal")].rpartition("\n")[0])["ok"]
+
+
+def test_failed_requests_are_found_with_no_access_log_and_counted_together(diagnose):
+    failed = "".join(
+        f"ERROR 01-02 03:04:05 [serving.py:1] Request cmpl-{name} failed with an internal error "
+        "during generation\n"
+        for name in ("b01a", "f7c")
+    )
+    assert [error["count"] for error in diagnose(failed + QUIET + GRID)["errors"]] == [2, 1]
+
+
+def test_a_value_error_is_an_error_at_the_start_or_with_status_500(diagnose):
+    failed = 'INFO:     127.0.0.1:1 - "POST /v1/completions HTTP/1.1" 500 Internal Server Error\n'
+    for before, function in (("", "create_engine_config"), (failed, "run_asgi")):
+        report = diagnose(before + traceback(("a.py", function), error="ValueError: no\n"))
+        assert [error["message"] for error in report["errors"]] == ["ValueError: no"]
+
+
+def test_the_crash_that_async_scheduling_hides_gets_its_patch(diagnose, run):
+    crash = diagnose(ONE_RANK)["errors"][-1]
+    assert crash["message"] == "IndexError: index out of range in self"
+    assert [(p["id"], p["verdict"]) for p in crash["patches"]] == [("min_tokens", "may cure")]
+    assert "--no-async-scheduling" in run(ONE_RANK)[1]
+
+
+def test_an_echo_of_a_known_cause_suggests_no_other_patch(diagnose):
+    text = "index 99999 is out of bounds for dimension 1 with size 1000"
+    cause = traceback(("logits_processor/builtin.py", "apply"), error=f"IndexError: {text}\n")
+    echo = traceback(("a.py", "f"), error=f"RuntimeError: Worker failed with error '{text}'\n")
+    assert verdicts(diagnose(start("0.23.0") + cause + echo)) == {"min_tokens": "cures"}
+
+
+@pytest.mark.parametrize("bars", [3, 20_000])
+@pytest.mark.parametrize("form", ["as written", "CRLF and a BOM", "a JSON array, indented"])
+def test_a_lines_number_is_the_one_that_grep_gives(diagnose, form, bars):
+    log = FORMS[form](start("0.26.0") + "\rLoading: 50%" * bars + "\n" + PENALTIES)
+    (error,) = diagnose(log)["errors"]
+    assert error["line"] == log[: log.index("Traceback")].count("\n") + 1
+
+
+def test_a_json_array_loses_nothing_wherever_a_block_ends(diagnose):
+    for shift in range(0, 330, 7):
+        log = json.dumps(records("x" * (2 * BLOCK - 60 - shift) + "\n" + PENALTIES))
+        assert cures(diagnose(log, "--vllm=0.26.0")) == [["v2_penalties", "launch_grid"]]
 
 
 def test_a_server_that_was_told_to_stop_has_not_crashed(diagnose):
@@ -272,7 +336,7 @@ def test_a_healthy_log_has_no_error_whatever_users_wrote(run):
         f"Received request c-2: prompt: '{GRID[:-1]}'",
         "WARNING 01-02 03:04:05 [jit.py:1] JIT compilation during inference: _topk_topp_kernel",
         "WARNING 01-02 03:04:05 [ops.py:1] Failed to import with ImportError: no vllm._C",
-        'INFO:     127.0.0.1:1 - "POST /v1/completions HTTP/1.1" 500 Internal Server Error',
+        'INFO:     127.0.0.1:1 - "POST /v1/completions HTTP/1.1" 400 Bad Request',
         "ERROR 01-02 03:04:05 [config.py:29] Failed to import Triton kernels. Error: no triton",
         traceback(("a.py", "f"), error="KeyboardInterrupt"),
     ]
@@ -325,10 +389,11 @@ def test_memory_does_not_grow_with_the_log_and_a_flood_hides_no_cure(monkeypatch
         ("", [], "is empty"),
         (SERVER.encode("utf-16"), [], "iconv"),
         (gzip.compress(b"a"), [], "zcat"),
+        (json.dumps(["a" * (5 << 20)]), [], "the limit of 4 MiB"),
         (GRID, ["--device=910z"], "not a device profile"),
         (GRID, ["--vllm=latest"], "not a version"),
     ],
-    ids=["empty", "UTF-16", "compressed", "device", "version"],
+    ids=["empty", "UTF-16", "compressed", "long JSON text", "device", "version"],
 )
 def test_bad_input_is_named(run, log, options, words):
     code, text = run(log, *options)
