@@ -1,64 +1,101 @@
-"""Options that a release's runner would ignore in silence, or die of."""
+"""Options that a release's runner would ignore in silence, or die of.
 
-from collections.abc import Iterator, Set
+Which releases those are is in the registry's `conditions`.
+"""
+
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
-from ascend_patches.features.request_checks.values import Objections
+from ascend_patches.core import gates
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.registry import loader
+from ascend_patches.features.request_checks.values import Errors
 
-_USE_V1 = "Leave it out, or serve without VLLM_USE_V2_MODEL_RUNNER"
-_NO_DRAFTS = "Leave it out, or serve without speculative decoding"
+# A condition of the registry, how the engine runs, and the options that then do not work.
+_UNSERVED = (
+    ("drafts_ignore_min_p_and_bias", "drafts", "min_p logit_bias"),
+    ("async_drafts_ignore_bad_words", "asynchronous drafts", "bad_words"),
+    ("v1_holds_no_thinking_budgets", "drafts", "thinking_token_budget"),
+    ("v1_holds_no_thinking_budgets", "asynchronous", "thinking_token_budget"),
+    ("v2_has_no_bias", "v2", "allowed_token_ids logit_bias min_tokens"),
+    ("v2_has_no_states", "v2", "bad_words"),
+    ("v2_has_no_chosen_logprobs", "v2", "logprob_token_ids"),
+    ("v2_has_no_thinking_budgets", "v2", "thinking_token_budget"),
+    ("v2_drafts_ignore_chosen_logprobs", "v2 drafts", "logprob_token_ids"),
+    ("310p_v2_is_only_greedy", "v2", "temperature"),
+    ("310p_v2_has_no_options", "v2", "repetition_penalty presence_penalty frequency_penalty min_p"),
+    ("310p_v2_has_no_options", "v2", "allowed_token_ids bad_words logit_bias min_tokens"),
+    ("310p_v2_has_no_options", "v2", "logprobs structured_outputs"),
+    ("310p_v2_lacks_extras", "v2", "logprob_token_ids prompt_logprobs prompt_logprob_token_ids"),
+    ("310p_v2_lacks_extras", "v2", "thinking_token_budget trace_decode_token_ids"),
+    ("310p_v2_lacks_extras", "v2 other_mode", "logprobs"),
+)
+# Each way in which an engine may run: in words, and how to serve otherwise.
+_WAYS = {
+    "v2": ("on the V2 runner", "with VLLM_USE_V2_MODEL_RUNNER=0"),
+    "drafts": ("with draft tokens", "without speculative decoding"),
+    "asynchronous": ("with async scheduling", "with --no-async-scheduling"),
+    "other_mode": ("in this logprobs mode", "with --logprobs-mode raw_logprobs"),
+}
 # For these, 0 is a setting like any other.
 _UNUSED_IF_NONE = (
-    "logprobs",
-    "prompt_logprobs",
-    "prompt_logprob_token_ids",
-    "thinking_token_budget",
+    *("logprobs", "prompt_logprobs", "prompt_logprob_token_ids"),
+    *("seed", "thinking_token_budget"),
 )
-_NEUTRAL = {"top_p": 1, "top_k": -1, "repetition_penalty": 1}
-_310P_ALWAYS = (
-    *("logprob_token_ids", "prompt_logprobs", "prompt_logprob_token_ids"),
-    *("thinking_token_budget", "trace_decode_token_ids"),
-)
-_310P_BEFORE_35 = (
-    *("min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "min_tokens"),
-    *("logprobs", "bad_words", "logit_bias", "allowed_token_ids"),
-)
+_NEUTRAL = {"n": 1, "top_p": 1, "top_k": -1, "repetition_penalty": 1}
 
 
 @dataclass(frozen=True)
 class Engine:
-    """`release` is the minor version that vLLM and vllm-ascend share."""
-
-    release: int
+    facts: Facts
     v2: bool = False
-    on_310p: bool = False
     drafts: bool = False
     asynchronous: bool = False
-    logprobs_mode: str = "raw_logprobs"
+    other_mode: bool = False  # than raw_logprobs
+
+    def holds(self, condition: str) -> bool:
+        return gates.holds(loader.condition(condition), self.facts)
+
+    def other_way(self, way: str) -> str:
+        """Advice to add to a refusal, if this release can follow it."""
+        return f", or serve {_WAYS[way][1]}" if way != "v2" or self.holds("v1_exists") else ""
 
 
-def to_options(params: Any, engine: Engine) -> Objections:
-    for name, where, cure in _unserved(engine):
-        value = getattr(params, name, None)
-        if value is not None and (
-            name in _UNUSED_IF_NONE or (value and value != _NEUTRAL.get(name))
-        ):
-            yield name, f"does not work {where} in vllm-ascend 0.{engine.release}. {cure}"
+def uses(params: Any, option_name: str) -> bool:
+    """Tell whether a request sets this option to something that is not neutral.
+
+    Every request that is not greedy uses `temperature`, and only such a one can use `seed`.
+    """
+    value = getattr(params, option_name, None)
+    if value is None or (option_name == "seed" and not params.temperature):
+        return False
+    return option_name in _UNUSED_IF_NONE or bool(value and value != _NEUTRAL.get(option_name))
 
 
-def to_sizes(params: Any, words: list[list[int]], stops: Set[int], engine: Engine) -> Objections:
+def in_options(params: Any, engine: Engine) -> Errors:
+    for condition, how, names in _UNSERVED:
+        ways = how.split()
+        for name in names.split() if all(getattr(engine, way) for way in ways) else ():
+            if uses(params, name) and engine.holds(condition):
+                where = " ".join(_WAYS[way][0] for way in ways)
+                here = f"in vllm-ascend {engine.facts.vllm_ascend} on this chip"
+                cure = "Set it to 0" if name == "temperature" else "Leave it out"
+                yield name, f"does not work {where} {here}. {cure}{engine.other_way(ways[-1])}"
+
+
+def in_sizes(params: Any, words: list[list[int]], stops: Set[int], engine: Engine) -> Errors:
     """The V2 sampler's tables have a fixed size, and its worker raises when one is too small."""
-    if not engine.v2 or engine.on_310p:
+    if not engine.v2 or engine.holds("310p_has_its_own_v2"):
         return
     sizes = [
         ("allowed_token_ids", len(params.allowed_token_ids or ()), 1024, "ids"),
         ("logit_bias", len(params.logit_bias or ()), 1024, "ids"),
         ("stop_token_ids", len(stops) if params.min_tokens else 0, 128, "ids with the model's own"),
     ]
-    if engine.release < 28:  # later, vLLM counts them itself, against a limit that can be set
+    if words and engine.holds("bad_words_go_uncounted"):
         sizes.append(("bad_words", len(words), 128, "token sequences"))
-    if engine.release < 35:
+    if words and engine.holds("bad_tokens_go_uncounted"):
         sizes.append(("bad_words", sum(map(len, words)), _most_bad_tokens(), "tokens"))
     for name, size, limit, unit in sizes:
         if size > limit:
@@ -69,37 +106,3 @@ def _most_bad_tokens() -> int:
     import vllm.envs as envs
 
     return getattr(envs, "VLLM_MAX_BAD_WORDS_TOTAL_TOKENS", 1024)
-
-
-def _unserved(engine: Engine) -> Iterator[tuple[str, str, str]]:
-    release, drafts = engine.release, engine.drafts
-    with_drafts = {
-        "min_p": release < 14,
-        "logit_bias": release < 14,
-        "thinking_token_budget": release < 21,
-        "logprob_token_ids": engine.v2 and 27 <= release < 34,
-    }
-    on_v2 = dict.fromkeys(("allowed_token_ids", "logit_bias", "min_tokens"), release < 15) | {
-        "bad_words": release < 17,
-        "thinking_token_budget": release < 28,
-        "logprob_token_ids": release < 26,
-    }
-    on_310p = (
-        dict.fromkeys(_310P_BEFORE_35, release < 35)
-        | dict.fromkeys(("temperature", "top_p", "top_k"), release < 28)
-        | dict.fromkeys(_310P_ALWAYS, True)
-    )
-    for applies, table, where, cure in (
-        (drafts, with_drafts, "with draft tokens", _NO_DRAFTS),
-        (engine.v2, on_v2, "on the V2 runner", _USE_V1),
-        (engine.v2 and engine.on_310p, on_310p, "on the 310P's V2 runner", "Leave it out"),
-    ):
-        yield from ((name, where, cure) for name, fails in table.items() if applies and fails)
-    if engine.asynchronous and drafts and release < 14:
-        # vLLM means to refuse this, but asks before the words have their tokens.
-        yield "bad_words", "with both draft tokens and async scheduling", _NO_DRAFTS
-    if engine.asynchronous and release < 21:
-        yield "thinking_token_budget", "with async scheduling", "Serve with --no-async-scheduling"
-    if engine.v2 and engine.on_310p and engine.logprobs_mode != "raw_logprobs":
-        where = f"as {engine.logprobs_mode} on the 310P's V2 runner"
-        yield "logprobs", where, "Serve with --logprobs-mode raw_logprobs"

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from numbers import Integral
 from typing import Any
 
-Objections = Iterator[tuple[str, str]]
+Errors = Iterator[tuple[str, str]]
 
 _COUNTS = ("seed", "min_tokens", "max_tokens", "logprobs", "prompt_logprobs")
 _FP32_LEAST, _FP32_MOST = 1.2e-38, 3.4e38
 
 
-def to_numbers(params: Any, vocab: int, longest: int, seed_bits: int) -> Objections:
+def in_numbers(params: Any, vocab: int, longest: int, seed_bits: int) -> Errors:
     for name in (*_COUNTS, "thinking_token_budget"):
         if not isinstance(getattr(params, name, None), Integral | None):
             yield name, "must be a whole number"
@@ -30,7 +30,7 @@ def to_numbers(params: Any, vocab: int, longest: int, seed_bits: int) -> Objecti
         yield "min_tokens", f"is more than the model's length of {longest}. Lower it"
 
 
-def to_ids(params: Any, vocab: int) -> Objections:
+def in_ids(params: Any, vocab: int) -> Errors:
     # Without min_tokens a stray stop id is harmless, and clients of several models send them.
     stops = ["stop_token_ids"] if params.min_tokens else []
     for name in ("allowed_token_ids", "logit_bias", "logprob_token_ids", *stops):
@@ -40,12 +40,12 @@ def to_ids(params: Any, vocab: int) -> Objections:
         yield "logprob_token_ids", "is longer than the vocabulary. Name each id once"
 
 
-def to_prompt(tokens: Sequence[int], vocab: int) -> Objections:
+def in_prompt(tokens: Sequence[int], vocab: int) -> Errors:
     for stray in _strays((min(tokens, default=0), max(tokens, default=0)), vocab):
         yield "prompt", _outside(stray, vocab)
 
 
-def to_bans(params: Any, words: list[list[int]], stops: Set[int]) -> Objections:
+def in_bans(params: Any, words: list[list[int]], stops: Set[int]) -> Errors:
     if not all(words):
         yield "bad_words", "holds a word that has no tokens. Remove it"
     if params.allowed_token_ids:
