@@ -34,6 +34,29 @@ conditions:
   v1_exists: {vllm: "<0.34"}
   v1_has_chosen_logprobs: {vllm: ">=0.20"}
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
+  # request_checks refuses what a release with one of these would ignore, or die of.
+  drafts_ignore_min_p_and_bias: {vllm: "<0.14"}
+  # vLLM means to refuse this, but asks before the words have their tokens.
+  async_drafts_ignore_bad_words: {vllm: "<0.14"}
+  v1_holds_no_thinking_budgets:
+    vllm: "<0.21"
+    reason: "no such target: this release's batch holds no thinking budgets"
+  v2_has_no_bias: {vllm: "<0.15"}
+  v2_has_no_chosen_logprobs: {vllm: "<0.26"}
+  v2_has_no_thinking_budgets: {vllm: "<0.28"}
+  v2_drafts_ignore_chosen_logprobs: {vllm: ">=0.27,<0.34"}
+  # Later front ends count them, against limits that can be set.
+  bad_words_go_uncounted: {vllm: "<0.28"}
+  bad_tokens_go_uncounted: {vllm: "<0.35"}
+  client_errors_have_a_class: {vllm: ">=0.27"}
+  ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
+  310p_v2_is_only_greedy:
+    when: [310p_has_its_own_v2]
+    vllm_ascend: "<0.28"
+    reason: on the 310P this vllm-ascend's V2 sampler is only greedy
+  310p_v2_has_no_options: {when: [310p_has_its_own_v2], vllm_ascend: "<0.35"}
+  # request_checks watches that sampler, so `drift` reports the release in which this may end.
+  310p_v2_lacks_extras: {when: [310p_has_its_own_v2]}
 
 patches:
   # These come first so that they are innermost: a fix that wraps a sampler's entry still runs.
@@ -1009,6 +1032,7 @@ patches:
       - "Too many stop tokens: *. The max size is"
       - "Too many bad words: *. The max number is"
       - "Unsupported sampling parameters on model runner v2 for 310P"
+      - "Structured output is not supported by model runner v2 on 310P"
       - "selected index k out of range && torch.topk(log"
     symptom: >-
       One odd request kills the server for everyone: a token id outside the vocabulary, a seed too
@@ -1029,6 +1053,7 @@ patches:
       - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
       - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._add_request_impl
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
     uses:
       - vllm.sampling_params:SamplingParams.{temperature, repetition_penalty, presence_penalty,
         frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
@@ -1036,14 +1061,14 @@ patches:
         all_stop_token_ids, bad_words, bad_words_token_ids, structured_outputs,
         thinking_token_budget, trace_decode_token_ids,
         prompt_logprob_token_ids, update_from_tokenizer}
-      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, model_config, tokenizer,
+      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, tokenizer,
         generation_config_fields}
       - vllm.v1.engine:EngineCoreRequest.{mm_features, prompt_embeds, prompt_token_ids,
         sampling_params}
       - vllm.config.vllm:VllmConfig.{additional_config, model_config, scheduler_config,
         speculative_config, use_v2_model_runner, watermark_config}
       - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
-        max_model_len}
+        max_model_len, skip_tokenizer_init}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
       - vllm.envs:VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
@@ -1364,8 +1389,7 @@ patches:
     skip:
       - v1_is_gone
       - ascend_v1_is_gone
-      - vllm: "<0.21"
-        reason: "no such target: this release's batch holds no thinking budgets"
+      - v1_holds_no_thinking_budgets
     watches: [vllm.v1.sample.sampler:Sampler.apply_logits_processors]
     uses:
       - vllm.sampling_params:SamplingParams.thinking_token_budget
