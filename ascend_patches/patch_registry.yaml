@@ -774,7 +774,7 @@ patches:
     remove_when: vllm-ascend 0.26 is the oldest in use, and its 310P sampler records the stream too.
     notes: >-
       The race needs a chip. The tests show, on a model of the allocator, that the memory is reused
-      before the read is ordered, and that the wait orders it. The 310P keeps the fault to 0.30.
+      before the read is ordered, and that the wait orders it. On the 310P it applies up to 0.30.
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip:
@@ -908,6 +908,7 @@ patches:
         reason: "no such target: this vllm-ascend has no sampler of its own for the 310P"
     uses:
       - vllm_ascend._310p.sample.sampler:_CPU_GENERATOR_CACHE_310P
+      - vllm.v1.worker.gpu_input_batch:CachedRequestState.generator
     targets:
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: "<0.26"
@@ -917,6 +918,11 @@ patches:
         vllm_ascend: ">=0.26"
         params: [generators]
         replace: ascend_patches.features.seeds.v1_310p:prepare_generators
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
+        params: [self, request]
+        wrap: ascend_patches.features.seeds.host_generators:add_request
+        role: bookkeeping
+        optional: true
 
   - id: v2_top_k_top_p
     effect: crash
@@ -1622,12 +1628,12 @@ patches:
       again. While the prompt is read, the patch sets the generator by the length of the output.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sampler.py
     remove_when: The 310P's V2 sampler draws by seed and position, as vLLM's does.
-    notes: A prompt that takes one step keeps its tokens. vllm-ascend 0.28 to 0.30 keep the fault.
+    notes: >-
+      From vllm-ascend 0.35, a prompt that takes one step keeps its tokens. Earlier releases draw on
+      the host, and need v1_seeded_310p too.
     device: [310p]
     needs: [vllm_ascend]
-    skip:
-      - vllm_ascend: "<0.35"
-        reason: "no such target: this vllm-ascend does not draw on the 310P itself"
+    skip: [310p_has_only_v1, 310p_v2_is_only_greedy]
     uses:
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{_source_generators, req_states}
       - vllm_ascend._310p.worker.v2.states:Ascend310PRequestState.prompt_len
