@@ -1,20 +1,30 @@
-"""Pairs each seeded request's generator with one on the host, wherever the request moves."""
+"""Pairs each seeded request's generator with one on the host, for as long as the request lives."""
 
-from collections import OrderedDict
+import weakref
+from typing import Any
 
 import torch
 
-# Generators take no weak references, so finished requests age out. An entry is about 5 kB.
-_CAPACITY = 4096
-_pairs: OrderedDict[int, tuple[torch.Generator, torch.Generator]] = OrderedDict()
+_pairs: dict[int, tuple[torch.Generator, torch.Generator]] = {}
 
 
 def host_generator(source: torch.Generator) -> torch.Generator:
-    key = id(source)
-    if key not in _pairs:
+    if source.device.type == "cpu":  # the V2 runner's, which go with their slot
+        return source
+    if id(source) not in _pairs:
         # Holding the source keeps a later request from being given its id.
-        _pairs[key] = source, torch.Generator("cpu").manual_seed(source.initial_seed())
-        if len(_pairs) > _CAPACITY:
-            _pairs.popitem(last=False)
-    _pairs.move_to_end(key)
-    return _pairs[key][1]
+        _pairs[id(source)] = source, torch.Generator("cpu").manual_seed(source.initial_seed())
+    return _pairs[id(source)][1]
+
+
+def already_paired(sources: list[torch.Generator]) -> list[torch.Generator]:
+    return [_pairs[id(source)][1] for source in sources if id(source) in _pairs]
+
+
+def add_request(original: Any, self: Any, request: Any) -> Any:
+    """The runner keeps `request` through a preemption. A generator takes no weak reference."""
+    source = request.generator
+    if source is not None and id(source) not in _pairs:
+        host_generator(source)
+        weakref.finalize(request, _pairs.pop, id(source), None)
+    return original(self, request)

@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import Generator
 
-from ascend_patches.core import runtime
-from ascend_patches.features.seeds.host_generators import host_generator
+from ascend_patches.features.seeds.host_generators import already_paired
 
 # What the runner then subtracts from the offset. It is one draw on a GPU, but not on every NPU.
 _RUNNERS_REWIND = 4
@@ -26,7 +25,7 @@ def sample(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> 
     discarded = self.discard_request_indices.np[: self.num_discarded_requests].tolist()
     rows = [row for row in discarded if row in generators]
     on_device: list[Generator] = [generators[row] for row in rows]
-    on_host = list(map(host_generator, on_device)) if runtime.profile.name == "310p" else []
+    on_host = already_paired(on_device)
     offsets = [earlier.get(row, generators[row].get_offset()) for row in rows]
     states = [generator.get_state() for generator in on_host]
     output = original(self, logits, spec_decode_metadata)

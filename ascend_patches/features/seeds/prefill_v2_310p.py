@@ -22,11 +22,16 @@ def sample_with_drafts(
 def _set_generators(sampler: Any, logits: Tensor, batch: Any) -> None:
     generators: dict[int, torch.Generator] = sampler._source_generators
     for row in batch.is_prefilling_np.nonzero()[0] if generators else ():
-        if (slot := int(batch.idx_mapping_np[row])) in generators:
-            # A request that was preempted reads its output again, as part of its prompt.
-            said = int(batch.prefill_len_np[row] - sampler.req_states.prompt_len.np[slot])
-            offset = said and said * _offset_of_a_draw(logits.shape[1], logits.device)
-            generators[slot].set_offset(offset)
+        # A request that was preempted reads its output again, as part of its prompt.
+        slot, known = int(batch.idx_mapping_np[row]), int(batch.prefill_len_np[row])
+        if (generator := generators.get(slot)) is None:
+            continue
+        if generator.device.type == "cpu":
+            # One number a token. This sampler keeps no prompt's length, so the prompt counts too.
+            torch.rand(known, generator=generator.manual_seed(generator.initial_seed()))
+        else:
+            said = known - int(sampler.req_states.prompt_len.np[slot])
+            generator.set_offset(said and said * _offset_of_a_draw(logits.shape[1], logits.device))
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 vLLM takes a draw back by lowering the offset by 4, which a CPU generator cannot do.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class Generator(_HostGenerator):
 
 class ChipGenerator(Generator):
     _seed = _offset = 0
+    device: Any = SimpleNamespace(type="npu")
 
     def manual_seed(self, seed: int) -> "ChipGenerator":
         self._seed, self._offset = _HostGenerator().manual_seed(seed).initial_seed(), 0

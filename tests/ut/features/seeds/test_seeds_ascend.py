@@ -1,9 +1,13 @@
 """A request with a seed gives the same tokens whatever else is in its batch."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
 
 from ascend_patches.harness.request import Request
+from ascend_patches.harness.v1 import V1Driver
 from tests.support.patched_host import on_patched_host
 from tests.support.sampling_paths import DRIVERS, EVERY_PATH, path
 
@@ -67,3 +71,59 @@ def test_without_its_patch_company_changes_the_tokens(runner, profile, patch, co
         profile, companies_that_change_the_tokens, runner, [], without=[patch]
     )
     assert company in changed
+
+
+def tokens_around_a_preemption(others):
+    """Also the number of host generators that are held while it is out, and once all have ended."""
+    from ascend_patches.features.seeds import host_generators
+
+    def seeded(seed):
+        return Request(temperature=1.0, seed=seed)
+
+    driver, logits = V1Driver([seeded(7)], VOCAB), torch.zeros(1, VOCAB)
+    ours, tokens = driver.states[0], [driver.sample(logits.clone()) for _ in range(3)]
+    for seed in range(others):
+        driver.replace(0, seeded(100 + seed))
+        driver.sample(logits.clone())
+    driver.replace(0, Request())
+    held = [len(host_generators._pairs)]
+    driver.batch.remove_request(driver.states[0].req_id)
+    driver.batch.add_request(ours)
+    driver.advance([[]])
+    tokens += [driver.sample(logits.clone()) for _ in range(3)]
+    driver.replace(0, Request())
+    del ours
+    return tokens, [*held, len(host_generators._pairs)]
+
+
+@pytest.mark.vllm_ascend(">=0.26,<0.27")
+def test_a_preempted_request_keeps_its_random_numbers_until_it_ends():
+    alone, _ = on_patched_host("310p", tokens_around_a_preemption, 0)
+    assert alone[:3] != alone[3:]
+    assert on_patched_host("310p", tokens_around_a_preemption, 4200) == (alone, [1, 0])
+
+
+def draws_on_the_host(known, chunks, count):
+    """vllm-ascend 0.28 to 0.30 have no wheel. Their V2 sampler makes these two calls of V1's."""
+    from vllm_ascend._310p.sample import sampler as release
+
+    from ascend_patches.features.seeds.prefill_v2_310p import sample
+
+    def draw(sampler, probs, batch):
+        generators = release._prepare_cpu_generators_310p(sampler._source_generators)
+        return int(release._random_sample_310p(probs, generators))
+
+    sampler = SimpleNamespace(_source_generators={0: torch.Generator("cpu").manual_seed(7)})
+    batch, tokens = SimpleNamespace(idx_mapping_np=[0], prefill_len_np=[known]), []
+    for step in range(chunks + count - 1):
+        batch.is_prefilling_np = np.array([step < chunks])
+        tokens.append(sample(draw, sampler, torch.ones(1, 1000), batch))
+    return tokens[-count:]
+
+
+@pytest.mark.vllm_ascend(">=0.26,<0.31")
+def test_a_v2_seed_that_draws_on_the_host_survives_a_long_prompt_and_a_preemption():
+    whole = on_patched_host("310p", draws_on_the_host, 20, 1, 6)
+    assert len(set(whole)) == 6
+    assert on_patched_host("310p", draws_on_the_host, 20, 3, 6) == whole
+    assert on_patched_host("310p", draws_on_the_host, 22, 2, 4) == whole[2:]
