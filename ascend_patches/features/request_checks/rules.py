@@ -14,7 +14,7 @@ def in_request(
 ) -> values.Errors:
     """Yield each option at fault, with the rest of a sentence that gives the cause and the cure.
 
-    A front end passes its tokenizer and the model's end tokens. Past it, `params` has what they give.
+    A front end passes its tokenizer and the model's end tokens. Past it, `params` holds the ids.
     """
     engine, model = engine_of(config), config.model_config
     vocab = model.get_vocab_size()

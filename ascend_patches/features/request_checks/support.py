@@ -22,7 +22,7 @@ _UNSERVED = (
     ("v2_has_no_states", "v2", "bad_words"),
     ("v2_has_no_chosen_logprobs", "v2", "logprob_token_ids"),
     ("v2_has_no_thinking_budgets", "v2", "thinking_token_budget"),
-    ("v2_drafts_ignore_chosen_logprobs", "v2 drafts", "logprob_token_ids"),
+    ("v2_drafts_lack_chosen_ids", "v2 drafts", "logprob_token_ids"),
     ("310p_v2_is_only_greedy", "v2", "temperature"),
     ("310p_v2_has_no_options", "v2", "repetition_penalty presence_penalty frequency_penalty min_p"),
     ("310p_v2_has_no_options", "v2", "allowed_token_ids bad_words logit_bias min_tokens"),

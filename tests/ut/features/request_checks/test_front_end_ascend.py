@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.features.request_checks import support
+from ascend_patches.features.request_checks import rules, support
 from ascend_patches.features.request_checks.check import submit
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v2 import v2_driver
+from ascend_patches.patching.process import manager
 from tests.support.patched_host import on_patched_host
 
 
@@ -36,9 +37,10 @@ def verdicts_on_sizes():
             Request(bad_words=[[1]] * (128 + extra)),
             Request(bad_words=[[1] * (1024 + extra)]),
         ):
-            stops, engine = set(request.stop_token_ids or ()), support.Engine(26, v2=True)
+            stops = set(request.stop_token_ids or ())
+            engine = support.Engine(manager().facts, v2=True)
             params = SimpleNamespace(**vars(request))
-            passes = not list(support.to_sizes(params, request.bad_words, stops, engine))
+            passes = not list(support.in_sizes(params, request.bad_words, stops, engine))
             try:
                 v2_driver([request], 2000, torch.device("cpu"))
             except ValueError:
@@ -62,3 +64,58 @@ def start_v2():
 def test_a_v2_runner_that_cannot_start_is_refused_with_the_cure():
     with pytest.raises(ValueError, match="Unset VLLM_USE_V2_MODEL_RUNNER"):
         on_patched_host("910b", start_v2)
+
+
+def options_in_use(**options):
+    from vllm import SamplingParams
+
+    params = SamplingParams(**options)
+    names = "temperature top_k top_p min_p seed n logprobs bad_words repetition_penalty min_tokens"
+    return {name for name in [*names.split(), "logprob_token_ids"] if support.uses(params, name)}
+
+
+@pytest.mark.parametrize(
+    ("options", "used"),
+    [
+        ({}, "temperature"),
+        ({"top_k": -1, "bad_words": []}, "temperature"),
+        ({"temperature": 0, "seed": 1, "top_k": 5, "top_p": 0.5, "min_p": 0.1}, ""),
+        ({"seed": 0, "logprobs": 0, "top_k": 1, "n": 2}, "temperature seed logprobs top_k n"),
+    ],
+)
+def test_a_neutral_value_is_no_use_of_an_option(options, used):
+    assert on_patched_host("910b", options_in_use, **options) == set(used.split())
+
+
+def engine_config(**model):
+    return SimpleNamespace(
+        speculative_config=None,
+        scheduler_config=SimpleNamespace(async_scheduling=False),
+        model_config=SimpleNamespace(logprobs_mode="raw_logprobs", **model),
+    )
+
+
+def at_fault_past_the_front_end():
+    from vllm import SamplingParams
+
+    config = engine_config(get_vocab_size=lambda: 8, max_model_len=64, skip_tokenizer_init=False)
+    faults = []
+    for allowed in ([3], [3, 4]):
+        params = SamplingParams(bad_words=["a"], stop=["b"], allowed_token_ids=allowed)
+        params._bad_words_token_ids = [[3]]
+        faults.append([name for name, _ in rules.in_request(params, config)])
+    return faults
+
+
+def test_a_request_that_has_its_tokens_is_checked_without_a_tokenizer():
+    assert on_patched_host("910b", at_fault_past_the_front_end) == [["allowed_token_ids"], []]
+
+
+def errors_for_a_custom_processor():
+    return list(rules.in_settings(engine_config(logits_processors=["Custom"])))
+
+
+@pytest.mark.vllm(">=0.35")
+def test_a_release_with_no_v1_runner_does_not_advise_it():
+    (error,) = on_patched_host("310p", errors_for_a_custom_processor)
+    assert error.endswith("Remove --logits-processors.")

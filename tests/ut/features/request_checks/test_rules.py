@@ -1,9 +1,11 @@
 from types import SimpleNamespace
 
 import pytest
+from packaging.version import Version
 
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.request_checks import support, values
-from ascend_patches.features.request_checks.support import Engine
 
 DEFAULTS = {
     "temperature": 1.0,
@@ -13,19 +15,30 @@ DEFAULTS = {
     "min_tokens": 0,
 }
 UNSET = "seed logprobs prompt_logprobs logit_bias allowed_token_ids structured_outputs"
-V1, V2 = Engine(26), Engine(26, v2=True)
+
+
+def on(release, chip="910b", **ways):
+    version = Version(f"0.{release}.0")
+    return support.Engine(Facts(version, PROFILES[chip], version), **ways)
+
+
+def params_with(**options):
+    return SimpleNamespace(**DEFAULTS | dict.fromkeys(UNSET.split()) | options)
+
+
+V1, V2 = on(26), on(26, v2=True)
 
 
 def at_fault(engine, words=(), stops=frozenset([2]), **options):
-    params = SimpleNamespace(**DEFAULTS | dict.fromkeys(UNSET.split()) | options)
-    objections = [
-        *values.to_numbers(params, 2000, 64, 63 if engine.v2 else 64),
-        *values.to_ids(params, 2000),
-        *values.to_bans(params, words, stops),
-        *support.to_options(params, engine),
-        *support.to_sizes(params, words, stops, engine),
+    params = params_with(**options)
+    errors = [
+        *values.in_numbers(params, 2000, 64, 63 if engine.v2 else 64),
+        *values.in_ids(params, 2000),
+        *values.in_bans(params, words, stops),
+        *support.in_options(params, engine),
+        *support.in_sizes(params, words, stops, engine),
     ]
-    return {name for name, _ in objections}
+    return {name for name, _ in errors}
 
 
 @pytest.mark.parametrize(
@@ -48,16 +61,17 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (V2, "allowed_token_ids", range(1025), range(1024), {}),
         (V2, "logit_bias", dict.fromkeys(range(1025), 1), dict.fromkeys(range(1024), 1), {}),
         (V2, "thinking_token_budget", 0, None, {}),
-        (Engine(13, drafts=True), "min_p", 0.1, 0, {}),
-        (Engine(13, drafts=True, asynchronous=True), "bad_words", ["a"], [], {}),
-        (Engine(13, v2=True), "logit_bias", {1: 1}, None, {}),
-        (Engine(19, asynchronous=True), "thinking_token_budget", 5, None, {}),
-        (Engine(30, v2=True, drafts=True), "logprob_token_ids", [1], None, {}),
-        (Engine(27, v2=True, on_310p=True), "top_k", 5, -1, {"temperature": 0}),
-        (Engine(30, v2=True, on_310p=True), "logprobs", 0, None, {}),
-        (Engine(35, v2=True, on_310p=True), "logprob_token_ids", [1], None, {"min_tokens": 3}),
-        (Engine(35, v2=True, on_310p=True), "prompt_logprobs", 0, None, {"logprobs": 0}),
-        (Engine(35, True, True, logprobs_mode="raw_logits"), "logprobs", 1, None, {}),
+        (on(13, drafts=True), "min_p", 0.1, 0, {}),
+        (on(13, drafts=True, asynchronous=True), "bad_words", ["a"], [], {}),
+        (on(13, v2=True), "logit_bias", {1: 1}, None, {}),
+        (on(19, asynchronous=True), "thinking_token_budget", 5, None, {}),
+        (on(30, v2=True, drafts=True), "logprob_token_ids", [1], None, {}),
+        (on(27, "310p", v2=True), "temperature", 1.0, 0, {}),
+        (on(30, "310p", v2=True), "logprobs", 0, None, {}),
+        (on(30, "310p", v2=True), "structured_outputs", object(), None, {}),
+        (on(35, "310p", v2=True), "logprob_token_ids", [1], None, {"min_tokens": 3}),
+        (on(35, "310p", v2=True), "prompt_logprobs", 0, None, {"logprobs": 0}),
+        (on(35, "310p", v2=True, other_mode=True), "logprobs", 1, None, {}),
     ],
 )
 def test_only_the_value_that_cannot_be_served_is_refused(
@@ -74,4 +88,41 @@ def test_a_stray_stop_id_is_harmless_without_min_tokens():
 
 @pytest.mark.parametrize(("tokens", "faults"), [([0, 7], 0), ([3, -1, 3], 1), ([8, 1], 1)])
 def test_a_prompt_holds_only_the_models_tokens(tokens, faults):
-    assert len(list(values.to_prompt(tokens, 8))) == faults
+    assert len(list(values.in_prompt(tokens, 8))) == faults
+
+
+@pytest.mark.parametrize(
+    ("ways", "name", "refused"),
+    [
+        ({"drafts": True}, "logit_bias", [13]),
+        ({"drafts": True}, "thinking_token_budget", range(13, 21)),
+        ({"asynchronous": True}, "thinking_token_budget", range(13, 21)),
+        ({"asynchronous": True, "drafts": True}, "bad_words", [13]),
+        ({"v2": True}, "min_tokens", [13, 14]),
+        ({"v2": True}, "bad_words", range(13, 17)),
+        ({"v2": True}, "thinking_token_budget", range(13, 28)),
+        ({"v2": True, "drafts": True}, "logprob_token_ids", [*range(13, 26), *range(27, 34)]),
+        ({"v2": True, "chip": "310p"}, "temperature", [27]),
+        ({"v2": True, "chip": "310p"}, "structured_outputs", range(27, 35)),
+        ({"v2": True, "chip": "310p"}, "prompt_logprobs", range(27, 36)),
+        ({"v2": True, "chip": "310p"}, "seed", []),
+        ({"chip": "310p", "other_mode": True}, "logprobs", []),
+    ],
+)
+def test_an_option_is_refused_only_on_the_releases_that_lack_it(ways, name, refused):
+    params = params_with(**{name: 2})
+    errors = {n: dict(support.in_options(params, on(n, **ways))) for n in range(13, 36)}
+    assert [release for release in errors if name in errors[release]] == list(refused)
+
+
+@pytest.mark.parametrize(
+    ("release", "name", "advice"),
+    [
+        (27, "temperature", "Set it to 0, or serve with VLLM_USE_V2_MODEL_RUNNER=0"),
+        (30, "prompt_logprobs", "Leave it out, or serve with VLLM_USE_V2_MODEL_RUNNER=0"),
+        (35, "prompt_logprobs", "Leave it out"),
+    ],
+)
+def test_a_refusals_advice_can_be_followed_on_that_release(release, name, advice):
+    errors = dict(support.in_options(params_with(**{name: 1}), on(release, "310p", v2=True)))
+    assert errors[name].rpartition(". ")[2] == advice
