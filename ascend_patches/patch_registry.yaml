@@ -44,7 +44,7 @@ conditions:
   v2_has_no_bias: {vllm: "<0.15"}
   v2_has_no_chosen_logprobs: {vllm: "<0.26"}
   v2_has_no_thinking_budgets: {vllm: "<0.28"}
-  v2_drafts_ignore_chosen_logprobs: {vllm: ">=0.27,<0.34"}
+  v2_drafts_lack_chosen_ids: {vllm: ">=0.27,<0.34"}
   # Later front ends count them, against limits that can be set.
   bad_words_go_uncounted: {vllm: "<0.28"}
   bad_tokens_go_uncounted: {vllm: "<0.35"}
