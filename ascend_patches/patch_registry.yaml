@@ -1105,6 +1105,7 @@ patches:
       through views of one tensor. The patch clears the vacated rows, and swaps copies.
     upstream: https://github.com/vllm-project/vllm/issues/43894
     remove_when: vLLM 0.31 is the oldest in use.
+    notes: The masks stay in order after `disable`, since `enable` could not put them back.
     needs: [vllm_ascend]
     skip:
       - vllm: ">=0.31"
@@ -1118,9 +1119,11 @@ patches:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.condense
         params: [self]
         wrap: ascend_patches.features.filters.allowed_tokens:condense
+        role: bookkeeping
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.swap_states
         params: [self, i1, i2]
         wrap: ascend_patches.features.filters.allowed_tokens:swap_states
+        role: bookkeeping
       - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
         vllm: "<0.18"
         params: [self, logits, sampling_metadata, metadata]
