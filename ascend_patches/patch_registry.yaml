@@ -588,6 +588,7 @@ patches:
     notes: >-
       A batch with penalties or bad words waits for the last step's tokens, as it does in vLLM.
       vLLM 0.13 itself refuses penalties and bad words with both async scheduling and drafts.
+      Outputs are still filled in after `disable`, since `enable` could not fill the gaps.
     needs: [vllm_ascend]
     skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
@@ -612,6 +613,7 @@ patches:
         when: [ascend_ignores_async_outputs]
         params: [self, logits, spec_decode_metadata]
         wrap: ascend_patches.features.history.async_scheduling:fill_outputs
+        role: bookkeeping
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         vllm_ascend: ">=0.14"
         params: [self, logits, spec_decode_metadata]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ascend_patches.core import runtime
+
 
 def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
     output = original(self, grammar_output)
@@ -13,6 +15,8 @@ def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
 
 
 def fill_outputs(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
+    """It goes on after `disable`: only the next step can fill a placeholder in."""
+    runtime.count_call("v1_async_history")
     self.input_batch.update_async_output_token_ids()
     return original(self, logits, spec_decode_metadata)
 
