@@ -27,7 +27,7 @@ class EngineProcess:
         self._arguments = arguments
         self._process = None
 
-    def run(self, requests):
+    def run(self, requests, pause=None):
         """The answers, and how far each of vLLM's counters rose."""
         if self._process is None:
             self._connection, theirs = multiprocessing.Pipe()
@@ -38,7 +38,7 @@ class EngineProcess:
             self._process.start()
             theirs.close()
         try:
-            self._connection.send(requests)
+            self._connection.send((requests, pause))
             if not self._connection.poll(TIMEOUT_S):
                 raise DiedError("it hangs")
             result = self._connection.recv()
@@ -67,10 +67,10 @@ def _serve(arguments, connection, parents_end):
     llm = None
     try:
         while True:
-            requests = connection.recv()
+            requests, pause = connection.recv()
             llm = llm or LLM(**arguments)
             before = _counters(llm)
-            answers = _generate(llm.llm_engine, requests)
+            answers = _generate(llm.llm_engine, requests, pause)
             connection.send((answers, _counters(llm) - before))
     except Exception as error:
         if llm is None and isinstance(error, ValueError | NotImplementedError):
@@ -111,8 +111,31 @@ class _Compiler:
                 future.set_exception(error)
 
 
-def _generate(engine, requests):
+def _switch(worker, patch_ids, on):
+    from ascend_patches.patching.process import manager
+
+    for patch_id in patch_ids:
+        manager().resume(patch_id) if on else manager().suspend(patch_id, "disabled", "by a test")
+
+
+def _step_in_pause(engine, pause, step, unpatched):
+    """Note the tokens that this step draws, which async scheduling delivers later."""
+    core = engine.engine_core.engine_core
+    if step == pause.steps[0]:
+        core.collective_rpc(_switch, args=(pause.patch_ids, False))
+    known = [(each, each.num_output_tokens) for each in core.scheduler.requests.values()]
+    outputs = engine.step()
+    for each, before in known:
+        after = each.num_output_tokens + each.num_output_placeholders
+        unpatched[int(each.request_id.split("-")[1])].update(range(before, after))
+    if step == pause.steps[-1]:
+        core.collective_rpc(_switch, args=(pause.patch_ids, True))
+    return outputs
+
+
+def _generate(engine, requests, pause):
     compiler = engine.engine_core.engine_core.structured_output_manager.executor = _Compiler()
+    unpatched = collections.defaultdict(set)
     waiting = sorted(enumerate(requests), key=lambda entry: entry[1].joins)
     batch, answers, step, idle = os.urandom(4).hex(), {}, 0, 0
     while len(answers) < len(requests):
@@ -123,11 +146,13 @@ def _generate(engine, requests):
             if refusal := _add(engine, f"{batch}-{index}", request):
                 answers[index] = refusal
         if engine.has_unfinished_requests():
-            outputs = engine.step()
+            is_paused = pause and step in pause.steps
+            outputs = _step_in_pause(engine, pause, step, unpatched) if is_paused else engine.step()
             compiler.step()
             for output in outputs:
                 if output.finished:
-                    answers[int(output.request_id.partition("-")[2])] = _answer(output)
+                    index = int(output.request_id.partition("-")[2])
+                    answers[index] = _answer(output, frozenset(unpatched[index]))
             step, idle = step + 1, 0 if outputs else idle + 1
         elif not waiting and len(answers) < len(requests):
             raise RuntimeError("a request was dropped without an answer")
@@ -157,7 +182,7 @@ def _add(engine, request_id, request):
     return None
 
 
-def _answer(output):
+def _answer(output, unpatched):
     completions = [
         Completion(
             list(each.token_ids),
@@ -165,6 +190,7 @@ def _answer(output):
             each.text,
             _plain(each.logprobs),
             flat=type(each.logprobs).__name__ == "FlatLogprobs",
+            unpatched=unpatched,
         )
         for each in output.outputs
     ]

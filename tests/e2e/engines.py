@@ -41,6 +41,7 @@ class Engine:
     watermark: bool = False
     only: tuple | None = None  # the scenarios that these settings bear on; None is all
     odd: bool = False  # it gets the odd requests too
+    switching: str = ""  # the patches that are switched off and on in it, as a glob
     row: str | None = None  # the table's row for all that it runs, if it has its own
     releases: str = ""
     runners: tuple = ("v1", "v2")
@@ -98,12 +99,13 @@ _REDUCE = {
     "runners": ("v1",),
 }
 ENGINES = [
-    Engine("sync", odd=True),
-    Engine("async", **_ASYNC, runners=("v1",)),
+    Engine("sync", odd=True, runners=("v1",)),
+    Engine("sync", odd=True, runners=("v2",), switching="*"),
+    Engine("async", **_ASYNC, runners=("v1",), switching="*"),
     # V2 keeps its history on the device, so its sampler sees no difference in scheduling.
     Engine("async", **_ASYNC, runners=("v2",), only=(*_LOGPROBS, *_REASONING, "mixes")),
     Engine("ngram", drafts="ngram", only=("logprobs", "mixes", "isolation")),
-    Engine("eagle", **_ASYNC, drafts="eagle", odd=True),
+    Engine("eagle", **_ASYNC, drafts="eagle", odd=True, switching="*"),
     Engine("raw-logits", logprobs_mode="raw_logits", only=_LOGPROBS),
     Engine("raw-logits-eagle", logprobs_mode="raw_logits", drafts="eagle", only=("logprobs",)),
     Engine("processed-logits", logprobs_mode="processed_logits", only=_LOGPROBS),
@@ -130,7 +132,10 @@ ENGINES = [
     Engine("two-ranks", **_TWO_RANKS, chips=("910b", "910c")),
     Engine("two-ranks", **_TWO_RANKS, chips=("310p",), releases=">=0.18"),
     Engine(
-        "reduce", only=("temperature", "top_k", "top_p", "logprobs", "mixes", "draws"), **_REDUCE
+        "reduce",
+        only=("temperature", "top_k", "top_p", "logprobs", "mixes", "draws"),
+        switching="v1_reduce_sample",
+        **_REDUCE,
     ),
     Engine("reduce-eagle", drafts="eagle", async_scheduling=True, only=("mixes",), **_REDUCE),
 ]

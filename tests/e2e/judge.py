@@ -107,11 +107,13 @@ def _check_completion(request, completion, engine, draws):
     while reason is None:
         _require(len(said) < len(tokens), f"it ends early, for '{completion.finish}'")
         token = tokens[len(said)]
-        fitting = _logits_that_allow(token, request, said, engine)
-        if reference.temperature(options):
-            draws.add(fitting[0], token)
-        if wants_logprobs:
-            _check_logprobs(completion.logprobs[len(said)], token, request, said, fitting, engine)
+        if len(said) not in completion.unpatched:
+            fitting = _logits_that_allow(token, request, said, engine)
+            if reference.temperature(options):
+                draws.add(fitting[0], token)
+            if wants_logprobs:
+                got = completion.logprobs[len(said)]
+                _check_logprobs(got, token, request, said, fitting, engine)
         said.append(token)
         reason = reference.finish_reason(request, said)
     # A stop string cuts the text. The draft tokens that were accepted after it stay in the ids.

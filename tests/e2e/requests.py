@@ -13,12 +13,21 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Pause:
+    """Patches are off for these steps, as between `disable` and `enable`."""
+
+    patch_ids: list
+    steps: range
+
+
+@dataclass(frozen=True)
 class Completion:
     tokens: list
     finish: str
     text: str = ""
     logprobs: list | None = None  # for each token, id -> (value, rank)
     flat: bool = False  # the logprobs came as `FlatLogprobs`
+    unpatched: frozenset = frozenset()  # the places of the tokens that were drawn in a `Pause`
 
 
 @dataclass(frozen=True)

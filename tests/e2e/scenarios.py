@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from ascend_patches_testbed.tiny_model import RING, STATES, THINK, text
 
 from tests.e2e import judge
-from tests.e2e.engines import BLOCK_SIZE
+from tests.e2e.engines import BLOCK_SIZE, release_is
 from tests.e2e.odd_requests import ODD_REQUESTS
 from tests.e2e.options import OPTIONS, habit_after
-from tests.e2e.requests import Request
+from tests.e2e.requests import Pause, Request
 
 ALONE = 1000  # steps between two requests that must not meet
 # An option leaves these out of a mix: vLLM refuses the pair, or documents no answer for it.
@@ -26,6 +26,20 @@ _CLASHES = {
 }
 # They tell the logprobs modes apart.
 _BESIDE_LOGPROBS = ("temperature", "top_k", "top_p", "presence_penalty", "bad_words")
+# The step at which each request joins, its length and its options. The patch is off from 1 to 6.
+_SWITCHING = [
+    (0, 3, "top_k top_p"),
+    (0, 11, "presence_penalty bad_words"),
+    (0, 11, "frequency_penalty logprobs"),
+    (1, 3, "logit_bias"),
+    (1, 9, "allowed_token_ids"),
+    (5, 6, "repetition_penalty top_k top_p"),
+    (5, 6, ""),
+    (5, 7, "structured_outputs"),
+    (7, 4, "allowed_token_ids temperature"),
+    (7, 4, "bad_words"),
+    (8, 3, ""),
+]
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,7 @@ class Scenario:
     bystanders: int = 0  # so many of the last requests have no options, and must be served
     repeats: int = 0  # so many of the last requests draw again what earlier ones drew
     must_preempt: bool = False
+    pause: Pause | None = None
 
 
 def scenarios_for(engine, fields, size):
@@ -232,6 +247,45 @@ def _draws(engine, size):
         for each in filters * 2
     ]
     return Scenario("draws", "draws", requests)
+
+
+def switching(patch_ids, engine):
+    """The patches go off and on while requests join, change rows and leave.
+
+    Their faults may show while they are off. Every token that is drawn afterwards must be right.
+    """
+    name, requests = f"switching: {' '.join(patch_ids)}", []
+    rng, named = random.Random(name), {option.name: option for option in OPTIONS}
+    pause = Pause(patch_ids, range(1, 7))
+    for joins, length, names in _SWITCHING:
+        fatal = _fatal_without(patch_ids, engine) if joins < pause.steps.stop else ()
+        options = [named[each] for each in names.split() if each not in fatal]
+        greedy = not any(option.random_only for option in options)
+        request = _request(rng, options, greedy=greedy, joins=joins)
+        has_grammar = "structured_outputs" in request.options
+        length *= 2 if engine.drafts and length > 3 else 1
+        requests.append(_with(request, max_tokens=length, ignore_eos=not has_grammar))
+
+    def spans_the_pause(requests, answers, engine):
+        served = [each for answer in answers for each in answer.completions if each.unpatched]
+        assert any(max(each.unpatched) + 1 < len(each.tokens) for each in served)
+
+    return Scenario(name, engine.row or "mixes", requests, spans_the_pause, pause=pause)
+
+
+def _fatal_without(patch_ids, engine):
+    """The options that the release dies of while these patches are off."""
+    fatal = []
+    if "v1_allowed_tokens" in patch_ids and engine.drafts and release_is("<0.18"):
+        fatal += ["allowed_token_ids"]
+    if "v1_reduce_sample" in patch_ids and engine.ascend_setting:
+        fatal += ["allowed_token_ids", "logit_bias", "logprobs", "structured_outputs"]
+        fatal += ["top_k", "top_p"]  # the ranks' slices differ in width
+    if {"v1_grammar_mask", "v1_grammar_rows"} <= {*patch_ids}:
+        fatal += ["structured_outputs"]
+    if {"v2_step", "v2_top_k_top_p"} <= {*patch_ids}:
+        fatal += ["top_k", "top_p"]
+    return fatal
 
 
 def _odd(name, request):

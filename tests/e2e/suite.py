@@ -8,6 +8,7 @@ vLLM is imported once, and each engine is a fork. vllm-ascend must be on the pat
 """
 
 import argparse
+import fnmatch
 import gc
 import importlib
 import os
@@ -26,7 +27,7 @@ from tests.e2e.driver import DiedError, EngineProcess, NotStartedError
 from tests.e2e.engines import engines_for, release
 from tests.e2e.options import COVERED, IRRELEVANT
 from tests.e2e.results import Outcome
-from tests.e2e.scenarios import scenarios_for
+from tests.e2e.scenarios import scenarios_for, switching
 
 AT_THE_START = "at the start"
 
@@ -88,11 +89,23 @@ def public_fields():
     return fields
 
 
+def switchable(runner):
+    from ascend_patches.patching.process import manager
+
+    active = {each.id for each in manager().snapshot() if each.state in ("applied", "pending")}
+    other = "v2_" if runner == "v1" else "v1_"
+    return [
+        patch.id
+        for patch in manager().patches
+        if patch.id in active and not patch.restart and not patch.id.startswith(other)
+    ]
+
+
 def run_scenario(process, engine, scenario):
     """Its outcome, the places of its random draws, and vLLM's counters."""
     requests, fresh = scenario.requests, len(scenario.requests) - scenario.repeats
     try:
-        answers, counts = process.run(requests)
+        answers, counts = process.run(requests, scenario.pause)
         places = judge.check_all(requests[:fresh], answers[:fresh], engine).places
         judge.check_all(requests[fresh:], answers[fresh:], engine)
         judge.check_distribution(places)
@@ -175,13 +188,20 @@ def main():
 def _run(args, models):
     # The other chips run kernels, which are slow to interpret.
     size = 8 if args.chip == "310p" else 4
-    settled = set()
+    settled, wanted = set(), set(args.scenarios or ())
     for engine in engines_for(args.chip, args.runner):
+        scenarios = scenarios_for(engine, public_fields(), size)
+        if engine.switching and not args.without:
+            ids = fnmatch.filter(switchable(args.runner), engine.switching)
+            # Together where kernels are interpreted, unless the user has asked for these.
+            one_by_one = args.chip == "310p" or "switching" in wanted
+            groups = [[patch_id] for patch_id in ids] if one_by_one else [ids]
+            scenarios += [switching(group, engine) for group in groups]
         scenarios = [
             scenario
-            for scenario in scenarios_for(engine, public_fields(), size)
+            for scenario in scenarios
             if scenario.row not in settled
-            and (not args.scenarios or {scenario.name, scenario.row} & set(args.scenarios))
+            and (not wanted or {scenario.name, scenario.name.split(":")[0], scenario.row} & wanted)
         ]
         if not scenarios or (args.engines and engine.name not in args.engines):
             continue
