@@ -34,6 +34,29 @@ conditions:
   v1_exists: {vllm: "<0.34"}
   v1_has_chosen_logprobs: {vllm: ">=0.20"}
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
+  # request_checks refuses what a release with one of these would ignore, or die of.
+  drafts_ignore_min_p_and_bias: {vllm: "<0.14"}
+  # vLLM means to refuse this, but asks before the words have their tokens.
+  async_drafts_ignore_bad_words: {vllm: "<0.14"}
+  v1_holds_no_thinking_budgets:
+    vllm: "<0.21"
+    reason: "no such target: this release's batch holds no thinking budgets"
+  v2_has_no_bias: {vllm: "<0.15"}
+  v2_has_no_chosen_logprobs: {vllm: "<0.26"}
+  v2_has_no_thinking_budgets: {vllm: "<0.28"}
+  v2_drafts_lack_chosen_ids: {vllm: ">=0.27,<0.34"}
+  # Later front ends count them, against limits that can be set.
+  bad_words_go_uncounted: {vllm: "<0.28"}
+  bad_tokens_go_uncounted: {vllm: "<0.35"}
+  client_errors_have_a_class: {vllm: ">=0.27"}
+  ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
+  310p_v2_is_only_greedy:
+    when: [310p_has_its_own_v2]
+    vllm_ascend: "<0.28"
+    reason: on the 310P this vllm-ascend's V2 sampler is only greedy
+  310p_v2_has_no_options: {when: [310p_has_its_own_v2], vllm_ascend: "<0.35"}
+  # request_checks watches that sampler, so `drift` reports the release in which this may end.
+  310p_v2_lacks_extras: {when: [310p_has_its_own_v2]}
 
 patches:
   - id: v1_step
@@ -568,6 +591,7 @@ patches:
     notes: >-
       A batch with penalties or bad words waits for the last step's tokens, as it does in vLLM.
       vLLM 0.13 itself refuses penalties and bad words with both async scheduling and drafts.
+      Outputs are still filled in after `disable`, since `enable` could not fill the gaps.
     needs: [vllm_ascend]
     skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
@@ -593,6 +617,7 @@ patches:
         when: [ascend_ignores_async_outputs]
         params: [self, logits, spec_decode_metadata]
         wrap: ascend_patches.features.history.async_scheduling:fill_outputs
+        role: bookkeeping
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         vllm_ascend: ">=0.14"
         params: [self, logits, spec_decode_metadata]
@@ -756,7 +781,7 @@ patches:
     remove_when: vllm-ascend 0.26 is the oldest in use, and its 310P sampler records the stream too.
     notes: >-
       The race needs a chip. The tests show, on a model of the allocator, that the memory is reused
-      before the read is ordered, and that the wait orders it. The 310P keeps the fault to 0.30.
+      before the read is ordered, and that the wait orders it. On the 310P it applies up to 0.30.
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip:
@@ -894,6 +919,7 @@ patches:
         reason: "no such target: this vllm-ascend has no sampler of its own for the 310P"
     uses:
       - vllm_ascend._310p.sample.sampler:_CPU_GENERATOR_CACHE_310P
+      - vllm.v1.worker.gpu_input_batch:CachedRequestState.generator
     after: [v1_noise_stream]  # either order works
     targets:
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
@@ -904,6 +930,11 @@ patches:
         vllm_ascend: ">=0.26"
         params: [generators]
         replace: ascend_patches.features.seeds.v1_310p:prepare_generators
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
+        params: [self, request]
+        wrap: ascend_patches.features.seeds.host_generators:add_request
+        role: bookkeeping
+        optional: true
 
   - id: v2_top_k_top_p
     effect: crash
@@ -1022,6 +1053,7 @@ patches:
       - "Too many stop tokens: *. The max size is"
       - "Too many bad words: *. The max number is"
       - "Unsupported sampling parameters on model runner v2 for 310P"
+      - "Structured output is not supported by model runner v2 on 310P"
       - "selected index k out of range && torch.topk(log"
     symptom: >-
       One odd request kills the server for everyone: a token id outside the vocabulary, a seed too
@@ -1042,6 +1074,7 @@ patches:
       - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
       - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._add_request_impl
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
     uses:
       - vllm.sampling_params:SamplingParams.{temperature, repetition_penalty, presence_penalty,
         frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
@@ -1049,14 +1082,14 @@ patches:
         all_stop_token_ids, bad_words, bad_words_token_ids, structured_outputs,
         thinking_token_budget, trace_decode_token_ids,
         prompt_logprob_token_ids, update_from_tokenizer}
-      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, model_config, tokenizer,
+      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, tokenizer,
         generation_config_fields}
       - vllm.v1.engine:EngineCoreRequest.{mm_features, prompt_embeds, prompt_token_ids,
         sampling_params}
       - vllm.config.vllm:VllmConfig.{additional_config, model_config, scheduler_config,
         speculative_config, use_v2_model_runner, watermark_config}
       - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
-        max_model_len}
+        max_model_len, skip_tokenizer_init}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
       - vllm.envs:VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
@@ -1088,6 +1121,7 @@ patches:
       through views of one tensor. The patch clears the vacated rows, and swaps copies.
     upstream: https://github.com/vllm-project/vllm/issues/43894
     remove_when: vLLM 0.31 is the oldest in use.
+    notes: The masks stay in order after `disable`, since `enable` could not put them back.
     needs: [vllm_ascend]
     skip:
       - vllm: ">=0.31"
@@ -1101,9 +1135,11 @@ patches:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.condense
         params: [self]
         wrap: ascend_patches.features.filters.allowed_tokens:condense
+        role: bookkeeping
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.swap_states
         params: [self, i1, i2]
         wrap: ascend_patches.features.filters.allowed_tokens:swap_states
+        role: bookkeeping
       - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
         vllm: "<0.18"
         params: [self, logits, sampling_metadata, metadata]
@@ -1392,8 +1428,7 @@ patches:
     skip:
       - v1_is_gone
       - ascend_v1_is_gone
-      - vllm: "<0.21"
-        reason: "no such target: this release's batch holds no thinking budgets"
+      - v1_holds_no_thinking_budgets
     watches: [vllm.v1.sample.sampler:Sampler.apply_logits_processors]
     uses:
       - vllm.sampling_params:SamplingParams.thinking_token_budget
@@ -1634,12 +1669,12 @@ patches:
       again. While the prompt is read, the patch sets the generator by the length of the output.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sampler.py
     remove_when: The 310P's V2 sampler draws by seed and position, as vLLM's does.
-    notes: A prompt that takes one step keeps its tokens. vllm-ascend 0.28 to 0.30 keep the fault.
+    notes: >-
+      From vllm-ascend 0.35, a prompt that takes one step keeps its tokens. Earlier releases draw on
+      the host, and need v1_seeded_310p too.
     device: [310p]
     needs: [vllm_ascend]
-    skip:
-      - vllm_ascend: "<0.35"
-        reason: "no such target: this vllm-ascend does not draw on the 310P itself"
+    skip: [310p_has_only_v1, 310p_v2_is_only_greedy]
     uses:
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{_source_generators, req_states}
       - vllm_ascend._310p.worker.v2.states:Ascend310PRequestState.prompt_len
