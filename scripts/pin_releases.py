@@ -4,14 +4,15 @@ Each SOURCE is checked for drift. If there is none, the registry's tested range 
 release is pinned, and the tables are made again. If there is some, nothing is written.
 
 A release that is already pinned keeps its hashes. It is downloaded again only if the registry has
-gained a symbol for it, and neither a SOURCE nor --folder holds it. Exits 1 for drift, or if the
-registry is wrong about a release.
+gained a symbol of its package, and neither a SOURCE nor --folder holds it. Exits 1 for drift,
+or if the registry is wrong about a release.
 """
 
 import argparse
 import gc
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -19,16 +20,16 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ascend_patches.cli.drift import alarms
-from ascend_patches.core.gates import describe_range
+from ascend_patches.core.facts import TITLES, Build, release_of
+from ascend_patches.core.gates import describe_range, relied_on
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.document import compose
-from ascend_patches.core.registry.records import Patch
+from ascend_patches.core.registry.records import Patch, Symbol
 from ascend_patches.drift import baseline, sources
 from ascend_patches.drift.examination import Examination, verdict_on
-from ascend_patches.drift.findings import ALARMS, judge
-from ascend_patches.drift.package import TITLES, Package
-from ascend_patches.drift.references import Reference, statements_of
-from ascend_patches.drift.usage import Use, uses
+from ascend_patches.drift.findings import ALARMS
+from ascend_patches.drift.package import Package
+from ascend_patches.drift.references import statements_of
 from ascend_patches.errors import PatchError
 
 TABLES = Path(__file__).with_name("patch_list.py")
@@ -53,11 +54,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         patches = [*loader.read(registry), *loader.services() * (registry == loader.BUILT_IN)]
         pins = baseline.load(args.baseline) if args.baseline.exists() else {n: {} for n in TITLES}
-        new = [package for source in args.sources for package in _published(source)]
-        problems = _update(pins, patches, map(str, held))
-        for package in new:
-            problems += [] if args.accept else _drift(pins, patches, package)
-            problems += _pin(pins, patches, package)
+        with tempfile.TemporaryDirectory(prefix="ascend-patches-") as scratch:
+            new = [package for source in args.sources for package in _published(source, scratch)]
+            problems = _update(pins, patches, map(str, held))
+            for package in new:
+                problems += [] if args.accept else _drift(pins, patches, package)
+                problems += _pin(pins, patches, package)
         widened = _widened(registry, new)
     except PatchError as error:
         print(f"pin_releases: {error}", file=sys.stderr)
@@ -74,26 +76,34 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1 if problems else 0
 
 
-def _published(source: str) -> Iterator[Package]:
-    for package in sources.open_source(source):
+def _published(source: str, scratch: str) -> Iterator[Package]:
+    for package in sources.open_source(source, scratch):
         if package.version is None or package.version.local or package.version.is_devrelease:
             raise PatchError(f"{source} holds {package}. Pin only published releases.")
         yield package
 
 
+def _examination(pins: baseline.Baseline, package: Package) -> Examination:
+    label = str(package.version)
+    return Examination(Build(package.name, label, release_of(label)), package, pins[package.name])
+
+
 def _drift(pins: baseline.Baseline, patches: Sequence[Patch], package: Package) -> list[str]:
-    examination = Examination(package, pins[package.name])
+    examination = _examination(pins, package)
     return list(alarms([verdict_on(patch, [examination]) for patch in patches]))
 
 
 def _update(pins: baseline.Baseline, patches: Sequence[Patch], held: Iterable[str]) -> list[str]:
     def pin(source: str) -> list[str]:
-        return [problem for one in _published(source) for problem in _pin(pins, patches, one)]
+        with tempfile.TemporaryDirectory(prefix="ascend-patches-") as scratch:
+            return [
+                text for one in _published(source, scratch) for text in _pin(pins, patches, one)
+            ]
 
     mistakes = [mistake for source in held for mistake in pin(source)]
     for name, releases in pins.items():
+        needed = _symbols(patches, name)
         for version, pinned in list(releases.items()):
-            needed = {use.symbol for _, use in _in_use(patches, name, version)}
             if needed <= pinned.keys():
                 releases[version] = {symbol: pinned[symbol] for symbol in needed}
             else:
@@ -102,26 +112,24 @@ def _update(pins: baseline.Baseline, patches: Sequence[Patch], held: Iterable[st
 
 
 def _pin(pins: baseline.Baseline, patches: Sequence[Patch], package: Package) -> list[str]:
+    """Pin even what no patch uses on this release: it tells the release from its neighbours."""
     assert package.version
     print(f"Pinning {package}", file=sys.stderr)
-    used = list(_in_use(patches, package.name, package.version))
-    pin = {symbol: statements_of(package, symbol) for symbol in {use.symbol for _, use in used}}
-    pins[package.name][package.version] = pin
-    findings = (
-        (patch, judge(package, use, Reference(str(package), pin[use.symbol], use.symbol)))
-        for patch, use in used
-        if use.kind != "use"
-    )
+    symbols = _symbols(patches, package.name)
+    pins[package.name][package.version] = {one: statements_of(package, one) for one in symbols}
+    examination = _examination(pins, package)
     return [
         f"{package}, {patch.id}: {finding.symbol} is {finding.state}: {finding.detail}"
-        for patch, finding in findings
+        for patch in patches
+        for finding in verdict_on(patch, [examination]).findings
         if finding.state in ALARMS
     ]
 
 
-def _in_use(patches: Sequence[Patch], name: str, version: Version) -> Iterator[tuple[Patch, Use]]:
-    releases = {name: Version(version.base_version)}
-    return ((p, use) for p in patches for use in uses(p, name, releases) if not use.unused)
+def _symbols(patches: Sequence[Patch], name: str) -> set[Symbol]:
+    # A target of one release may be only read on another.
+    named = (relied_on(patch, targets) for patch in patches for targets in (patch.targets, ()))
+    return {symbol for symbols in named for symbol in symbols if symbol.package == name}
 
 
 def _widened(registry: Path, packages: Sequence[Package]) -> str:
@@ -132,7 +140,7 @@ def _widened(registry: Path, packages: Sequence[Package]) -> str:
         span = before = SpecifierSet(node.value)
         for package in packages:
             if package.name == key.value and package.version:
-                span = _including(span, Version(package.version.base_version))
+                span = _including(span, release_of(str(package.version)))
         if span != before:
             start, end = node.start_mark.index, node.end_mark.index
             text = f'{text[:start]}"{describe_range(span)}"{text[end:]}'

@@ -2,20 +2,22 @@
 
 import argparse
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 from ascend_patches.cli.report import Report, table
-from ascend_patches.core import settings
-from ascend_patches.core.facts import base_release
+from ascend_patches.core import labels, settings
+from ascend_patches.core.facts import TITLES, Build, Facts
+from ascend_patches.core.gates import decide
 from ascend_patches.core.registry import loader
-from ascend_patches.drift import baseline, forcing, sources
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.drift import baseline, sources
 from ascend_patches.drift.download import release_named
-from ascend_patches.drift.examination import Examination, Verdict, releases_of, verdict_on
+from ascend_patches.drift.examination import Examination, Verdict, machines, verdict_on
 from ascend_patches.drift.findings import ALARMS, STATES, Finding
-from ascend_patches.drift.package import TITLES
-from ascend_patches.drift.usage import Releases
+from ascend_patches.drift.recognition import installed, recognise
 from ascend_patches.errors import PatchError
 
 SUMMARY = "Say whether another release has changed what the patches rely on."
@@ -27,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="VERSION|WHEEL|DIR",
         help="a vLLM version, vllm-ascend==VERSION, or a wheel, sdist or folder of either. "
-        "Give both packages, as you will install them",
+        "Give both packages, as you will install them (default: those installed here)",
     )
     parser.add_argument(
         "--against",
@@ -41,21 +43,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     named, against = args.sources, args.against
-    if not named:
-        if len(against) < 2:
-            raise PatchError("name what to examine, as in `drift 0.26.0 vllm-ascend==0.26.0rc1`.")
+    if not named and len(against) > 1:
         *against, last = against  # `drift --against OLD NEW`
         named = [last]
+    named = named or [str(one.root / one.name) for one in map(installed, TITLES) if one]
+    if not named:
+        raise PatchError("name what to examine, as in `drift 0.26.0 vllm-ascend==0.26.0rc1`.")
     patches = loader.load(settings.site_registries(os.environ))
-    examinations = _examinations(named, against)
-    releases = releases_of(examinations)
-    verdicts = [verdict_on(patch, examinations) for patch in patches]
-    # A service runs whenever some patch does, so no tested range holds it back.
-    services = [replace(verdict_on(one, examinations), untested="") for one in loader.services()]
+    with tempfile.TemporaryDirectory(prefix="ascend-patches-") as scratch:
+        examinations = _examinations(named, against, patches[0], scratch)
+        verdicts = [verdict_on(patch, examinations) for patch in patches]
+        # A service runs on any release.
+        services = [replace(verdict_on(s, examinations), untested={}) for s in loader.services()]
     both = [*verdicts, *services]
     alarmed = [verdict.patch.id for verdict in both if verdict.needs_attention]
-    safe = {v.patch.toggle: chips for v in verdicts if (chips := forcing.safe_chips(v, releases))}
-    notes = [*_about_builds(named, examinations), *_advice(verdicts, releases)]
+    # Either package may have a patch's fix itself.
+    is_pair = len(examinations) == len(TITLES)
+    safe = {v.patch.toggle: list(v.untested) for v in verdicts if is_pair and _is_safe_to_force(v)}
+    notes = [*_about_builds(named, examinations), *_advice(verdicts, is_pair)]
+    notes += _harm_of_forcing(patches, machines(examinations)) if is_pair else ()
     if any(line.startswith("- (") for v in both for found in v.findings for line in found.diff):
         notes.append("To see the removed statements too, add --against VERSION|WHEEL|DIR.")
     data = {
@@ -64,7 +70,7 @@ def run(args: argparse.Namespace) -> Report:
             {
                 "package": one.package.name,
                 "version": one.package.version and str(one.package.version),
-                "release": str(one.release),
+                "release": str(one.build.release),
             }
             for one in examinations
         ],
@@ -75,33 +81,47 @@ def run(args: argparse.Namespace) -> Report:
     }
     rows = [(verdict.patch.id, verdict.state, _summary(verdict)) for verdict in both]
     sections = [
-        ", ".join(str(one.package) for one in examinations),
+        ", ".join(str(one.build) for one in examinations),
         table(("PATCH", "STATE", "DETAIL"), rows),
         *alarms(both),
         "\n".join(notes),
-        *(_toggles(safe) if any(verdict.untested for verdict in verdicts) else ()),
+        *_toggles(safe),
         f"Needs attention: {', '.join(alarmed)}." if alarmed else "No patch needs attention.",
     ]
     return Report(data, "\n\n".join(filter(None, sections)), ok=not alarmed)
 
 
-def _examinations(named: Sequence[str], against: Sequence[str]) -> list[Examination]:
-    builds = sources.open_sources(named)
-    others = {name: package for name, (_, package) in sources.open_sources(against).items()}
+def _examinations(
+    named: Sequence[str], against: Sequence[str], built_in: Patch, scratch: str
+) -> list[Examination]:
+    builds = sources.open_sources(named, scratch)
+    others = {name: one for name, (_, one) in sources.open_sources(against, scratch).items()}
     if others and not others.keys() & builds.keys():
         raise PatchError(
             f"--against {' '.join(against)} holds no {TITLES[next(iter(builds))]}. Give the same "
             "package on both sides; a bare version means vLLM, so write vllm-ascend==VERSION for "
             "the other."
         )
-    stated, pins = os.environ.get("VLLM_VERSION", "").strip(), baseline.load()
-    examinations = []
-    for name, (text, package) in builds.items():
-        # It holds for a build at hand, as it would at a start. A version that was typed is meant.
-        applies = stated and name == "vllm" and sources.is_path(text)
-        override = base_release(stated, "VLLM_VERSION") if applies else None
-        examinations.append(Examination(package, pins[name], others.get(name), override))
-    return examinations
+    pins = baseline.load()
+
+    def examine(build: Build) -> Build:
+        return recognise(build, builds[build.package][1], pins[build.package])
+
+    # An override holds for a build at hand, as at a start. A version that was typed is meant.
+    labelled = (
+        labels.labelled(name, str(one.version or ""), os.environ if sources.is_path(text) else {})
+        for name, (text, one) in builds.items()
+    )
+    return [
+        Examination(build, builds[build.package][1], pins[build.package], others.get(build.package))
+        for build in labels.identify(labelled, built_in, examine)
+    ]
+
+
+def _is_safe_to_force(verdict: Verdict) -> bool:
+    """Only a site's patch can need it: a built-in one that is unchanged applies by itself."""
+    states = {finding.state for finding in verdict.findings}
+    return bool(verdict.untested) and states <= {"unchanged", "unused", "not examined"}
 
 
 def _as_data(verdict: Verdict) -> dict[str, object]:
@@ -116,7 +136,7 @@ def _as_data(verdict: Verdict) -> dict[str, object]:
 
 def _summary(verdict: Verdict) -> str:
     findings = verdict.findings
-    untested = ["outside its tested range"] if verdict.untested else []
+    untested = ["skipped as untested"] if verdict.untested else []
     if verdict.state in ("unused", "not examined"):
         return "; ".join((*untested, findings[0].detail))
     counts = Counter(finding.state for finding in findings)
@@ -146,25 +166,31 @@ def _about_builds(named: Sequence[str], examinations: Sequence[Examination]) -> 
     for text in named:
         if not sources.is_path(text) and (typed := release_named(text)[1]).local:
             yield f"This is the public release. To examine {typed}, give its wheel or folder."
-    yield from (one.note for one in examinations if one.note)
+    for build in (one.build for one in examinations if one.build.is_mislabelled):
+        yield f"{build}: {build.stated_by or 'its code'} says so."
 
 
-def _advice(verdicts: Sequence[Verdict], releases: Releases) -> Iterator[str]:
+def _advice(verdicts: Sequence[Verdict], is_pair: bool) -> Iterator[str]:
     untested = [verdict for verdict in verdicts if verdict.untested]
-    for reason in dict.fromkeys(verdict.untested for verdict in untested):
-        yield f"{reason}, so the patches with that range are skipped there."
-    if lacking := [title for name, title in TITLES.items() if name not in releases]:
-        if untested:
-            yield (
-                f"The {lacking[0]} that you will run may have a patch's fix itself. To learn what "
-                "is safe to force, give both packages in one command."
-            )
+    if untested:
+        ids = ", ".join(verdict.patch.id for verdict in untested)
+        yield f"A start would skip {ids}: their code has changed, or is outside the tested range."
+    if untested and not is_pair:
+        yield "To learn what is safe to force, give both packages in one command."
     elif unknown := [verdict.patch.id for verdict in untested if verdict.state == "present"]:
         yield f"There is nothing to compare {', '.join(unknown)} with. Add --against."
-    forced = settings.parse(os.environ, [v.patch for v in verdicts], loader.services()).forced
-    for patch in (verdict.patch for verdict in verdicts if verdict.patch.id in forced):
-        for reason, chips in forcing.harm_of_forcing(patch, releases).items():
-            yield f"Remove {patch.toggle}=force on the {', '.join(chips)}: {reason}."
+
+
+def _harm_of_forcing(patches: Sequence[Patch], everywhere: Sequence[Facts]) -> Iterator[str]:
+    """`force` also overrides the skip for a release that has the fix itself."""
+    forced = settings.Settings(forced=settings.parse(os.environ, patches, loader.services()).forced)
+    chips: dict[tuple[str, str], list[str]] = {}
+    for patch in patches:
+        for facts in everywhere:
+            if reason := decide(patch, facts, forced).overridden:
+                chips.setdefault((patch.toggle, reason), []).append(facts.chip)
+    for (toggle, reason), names in chips.items():
+        yield f"Remove {toggle}=force on the {', '.join(names)}: {reason}."
 
 
 def _toggles(safe: dict[str, list[str]]) -> Iterator[str]:
@@ -173,8 +199,5 @@ def _toggles(safe: dict[str, list[str]]) -> Iterator[str]:
         by_chips.setdefault(", ".join(chips), []).append(f"{toggle}=force")
     for names, lines in by_chips.items():
         yield "\n  ".join((f"Safe to force on the {names}:", *lines))
-    yield (
-        "Force no other patch. Run `ascend-patches verify` on the new install."
-        if safe
-        else "Force no patch: none is known to be safe on this release."
-    )
+    if safe:
+        yield "Force no other patch. Run `ascend-patches verify` on the new install."

@@ -6,14 +6,17 @@ import os
 import platform
 from dataclasses import replace
 
-from ascend_patches.core.facts import Facts, base_release
+from packaging.version import Version
+
+from ascend_patches.core import labels
+from ascend_patches.core.facts import TITLES, Build, Facts, base_release, cann_release
 from ascend_patches.core.gates import decide_all, targets_of
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.core.settings import profile_named
 from ascend_patches.errors import PatchError, suggest, summarise
 from ascend_patches.patching import process
-from ascend_patches.patching.detect import installed_version, software_versions
+from ascend_patches.patching.detect import installed_builds, software_versions
 from ascend_patches.patching.notices import PatchStatus
 
 
@@ -49,23 +52,50 @@ def states(args: argparse.Namespace) -> tuple[Facts, list[PatchStatus]]:
     if not is_for_another_machine(args):
         return here()
     profile = profile_named(args.device, "--device") if args.device else manager.settings.device
-    vllm = args.vllm or os.environ.get("VLLM_VERSION") or installed_version("vllm")
-    if not (profile and vllm):
+    builds = _builds(args)
+    if not (profile and "vllm" in builds):
         raise PatchError("to answer for another machine, give --vllm VERSION --device PROFILE.")
-    # This machine's vLLM comes with this machine's plugin.
-    vllm_ascend = args.vllm_ascend or ("" if args.vllm else installed_version("vllm_ascend"))
-    cure = "Name a release such as 0.26.0."
     facts = Facts(
-        vllm=base_release(vllm, "--vllm", cure)
-        if args.vllm
-        else base_release(vllm, "vLLM's version"),
+        vllm=builds["vllm"].release,
         profile=profile,
-        vllm_ascend=base_release(vllm_ascend, "--vllm-ascend", cure) if vllm_ascend else None,
-        cann=base_release(args.cann, "--cann", "Name one such as 8.5.0.") if args.cann else None,
+        vllm_ascend=builds["vllm_ascend"].release if "vllm_ascend" in builds else None,
+        cann=cann_option(args.cann) if args.cann else None,
+        builds=tuple(builds.values()),
     )
     decisions = decide_all(manager.patches, facts, manager.settings)
     manager.notices.of_decisions(manager.patches, decisions)
-    return facts, [PatchStatus(name, d.state, d.reason) for name, d in decisions.items()]
+    return facts, [
+        PatchStatus(name, d.state, d.reason, fallback=d.loss) for name, d in decisions.items()
+    ]
+
+
+def cann_option(text: str) -> Version:
+    if release := cann_release(text):
+        return release
+    raise PatchError(f"--cann is {text!r}, which is not a version. Name one such as 8.5.0.")
+
+
+def _builds(args: argparse.Namespace) -> dict[str, Build]:
+    manager = process.manager()
+    built_in = manager.services[0]
+
+    def warn(build: Build) -> Build:
+        # Outside the range, the patches' own reasons say it.
+        if build.release in labels.tested(built_in)[build.package]:
+            manager.notices.warn(
+                f"this answer goes by the label of {build}, but a start goes by its code. Run "
+                "`ascend-patches status` on that machine, or `ascend-patches drift` on the build."
+            )
+        return build
+
+    typed = (
+        Build(package, label, base_release(label, f"--{package.replace('_', '-')}"))
+        for package in TITLES
+        if (label := vars(args)[package])
+    )
+    # This machine's vLLM comes with this machine's plugin.
+    own = () if args.vllm else installed_builds(os.environ)
+    return {build.package: build for build in (*own, *labels.identify(typed, built_in, warn))}
 
 
 def here() -> tuple[Facts, list[PatchStatus]]:
@@ -94,9 +124,13 @@ def here() -> tuple[Facts, list[PatchStatus]]:
 
 
 def describe(facts: Facts) -> dict[str, str | None]:
+    """A label is given only where it is not the release that the build is taken for."""
+    mislabelled = {build.package: build.label for build in facts.builds if build.is_mislabelled}
     known = {
         "vllm": facts.vllm,
+        "vllm_label": mislabelled.get("vllm"),
         "vllm_ascend": facts.vllm_ascend,
+        "vllm_ascend_label": mislabelled.get("vllm_ascend"),
         "profile": facts.profile and facts.profile.name,
         "chip": facts.chip,
         "cann": facts.cann,
@@ -106,8 +140,8 @@ def describe(facts: Facts) -> dict[str, str | None]:
 
 def for_bug_report(facts: Facts, device: str) -> dict[str, str | None]:
     return {
-        **describe(facts),
         **software_versions(facts),
+        "profile": facts.profile.name if facts.profile else None,
         "device": device,
         "python": platform.python_version(),
         "platform": platform.platform(),

@@ -55,6 +55,7 @@ PROFILES = {
         _910B,
         replace(_910B, name="910c"),
         replace(_910B, name="950"),
+        replace(_910B, name="960"),
         Profile("310p", frozenset({"ascend"}), replace(_ASCEND_TILING, scatter=47_104)),
         Profile("cuda", frozenset({"triton"}), _GPU_TILING),
         Profile("cpu", frozenset(), _ASCEND_TILING),
@@ -79,10 +80,12 @@ _NAME_PREFIXES = {
     "ascend910c": "910c",
     "ascend910_95": "950",
     "ascend950": "950",
+    "ascend960": "960",
     "ascend310p": "310p",
     "a2": "910b",
     "a3": "910c",
     "a5": "950",
+    "a6": "960",
     "_310p": "310p",
 }
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ascend_patches.core.facts import Read
 from ascend_patches.core.registry.records import Symbol
-from ascend_patches.drift.shapes import Read
 from ascend_patches.drift.structure import Statement, digests
 
 FILE = Path(__file__).parent.parent / "drift_baseline.json"
-# A symbol with no statements is one that the release lacks.
+# Every symbol of the registry. One with no statements is one that the release lacks.
 Pin = dict[Symbol, tuple[Statement, ...]]
 Baseline = dict[str, dict[Version, Pin]]
 _SECTIONS = {"symbols": Symbol, "uses": Read}

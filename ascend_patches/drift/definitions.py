@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from ascend_patches.core.registry.records import Symbol
 from ascend_patches.drift import limits
@@ -76,9 +76,15 @@ def follow(package: Package, definition: Definition) -> Definition:
     return definition
 
 
-@lru_cache(maxsize=128)
 def definitions(package: Package, file: str) -> dict[str, Definition]:
     """Every name that a module or its classes bind, by dotted path."""
+    if file not in package.cache:
+        package.cache[file] = _definitions(package, file)
+    found: dict[str, Definition] = package.cache[file]
+    return found
+
+
+def _definitions(package: Package, file: str) -> dict[str, Definition]:
     nodes: dict[str, list[ast.stmt]] = {}
     try:
         for path, node in _bindings(package.parse(file).body, ""):

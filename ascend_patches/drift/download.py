@@ -1,9 +1,8 @@
 """Fetches a release through pip, so that the user's index settings hold. Nothing is built."""
 
 import errno
-import importlib.util
-import os
 import re
+import resource
 import subprocess
 import sys
 import urllib.request
@@ -12,17 +11,17 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from ascend_patches.core.facts import TITLES
 from ascend_patches.drift import limits
-from ascend_patches.drift.package import TITLES
 from ascend_patches.errors import PatchError, summarise
 
 # The Python source is the same in every wheel of a release, so ask for what upstream builds.
 _SYSTEMS = ("linux", "manylinux2014", *(f"manylinux_2_{glibc}" for glibc in range(17, 45)))
 _ANY_WHEEL = (
+    "--disable-pip-version-check",
     *("--only-binary=:all:", "--python-version=3.11", "--ignore-requires-python"),
     *(f"--platform={system}_{cpu}" for cpu in ("x86_64", "aarch64") for system in _SYSTEMS),
 )
-_BY_HAND = "download its wheel or sdist on another machine, and give drift that file"
 
 
 def release_named(text: str) -> tuple[str, Version]:
@@ -42,11 +41,6 @@ def release_named(text: str) -> tuple[str, Version]:
 def download(name: str, version: Version, folder: Path) -> Path:
     # A label such as +empty marks a private build, which no public index serves.
     wanted = f"{name.replace('_', '-')}=={version.public}"
-    if importlib.util.find_spec("pip") is None:
-        raise PatchError(
-            f"fetching {wanted} needs pip, which this Python lacks. Run `{sys.executable} -m "
-            f"ensurepip`, or {_BY_HAND}."
-        )
     print(f"Fetching {wanted} with pip...", file=sys.stderr)
     log = folder / "pip.log"
     options = ("--no-deps", "--retries=1", f"--dest={folder}", f"--log={log}", *_ANY_WHEEL)
@@ -55,52 +49,29 @@ def download(name: str, version: Version, folder: Path) -> Path:
         stdout=sys.__stderr__ if sys.stderr.isatty() else subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=_limit_file_size if os.name == "posix" else None,
+        preexec_fn=_limit_file_size,
     )
     if f"[Errno {errno.EFBIG}]" in pip.stderr:
         raise limits.too_large(wanted, limits.MAX_DOWNLOAD, "for a download")
     if pip.returncode == 0:
         return next(folder.glob("*.whl"))
-    if log.exists() and (url := _sdist_link(log.read_text(errors="replace"), name, version)):
-        return _fetch(url, folder / "sdist.tar.gz")
+    # pip runs the setup.py of any sdist that it downloads, so we take only the link from it.
+    sdist = rf"{name.replace('_', '[-_]')}-{re.escape(version.public)}(\.0)*\.tar\.gz"
+    links = log.read_text(errors="replace") if log.exists() else ""
+    if link := re.search(rf"\b(https?|file)://\S*/{sdist}", links):
+        return _fetch(link[0], folder / "sdist.tar.gz")
     raise PatchError(
-        f"pip cannot fetch {wanted}: {_cause(pip.stderr, version)}. Check "
-        f"the version and `pip config list`. For a source build, give its folder; on a host "
-        f"with no index, {_BY_HAND}."
+        f"pip cannot fetch {wanted}: {' '.join(pip.stderr.split())} Check the version and `pip "
+        "config list`. For a source build, give its folder. On a host with no index or no pip, "
+        "download the wheel or sdist on another machine, and give drift that file."
     )
 
 
 def _limit_file_size() -> None:
     """pip has no option for it."""
-    import resource  # Windows lacks it
-
     soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     if soft == resource.RLIM_INFINITY or soft > limits.MAX_DOWNLOAD:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limits.MAX_DOWNLOAD, hard))
-
-
-def _cause(stderr: str, version: Version) -> str:
-    """pip lists every release that it saw, so keep those that the user may have meant."""
-    listed = re.search(r"\(from versions: (.*)\)", stderr)
-    if listed is None:
-        return stderr.strip().rpartition("\n")[2].rstrip(".")
-    if listed[1] == "none":
-        return "no index answered with any release"
-    offered = listed[1].split(", ")
-    near = [text for text in offered if text.startswith(f"{version.major}.{version.minor}.")]
-    return f"the index has {', '.join(near or offered[-3:])}, but not this one"
-
-
-def _sdist_link(log: str, name: str, version: Version) -> str | None:
-    """pip runs the setup.py of any sdist that it downloads, so we take only the link from it."""
-    link = rf"\b(?:https?|file)://\S*/{name.replace('_', '[-_]')}-(\d[\w.]*)\.tar\.gz"
-    for match in re.finditer(link, log):
-        try:
-            if Version(match[1]) == Version(version.public):
-                return match[0]
-        except InvalidVersion:
-            continue
-    return None
 
 
 def _fetch(url: str, path: Path) -> Path:

@@ -2,19 +2,26 @@
 
 from dataclasses import dataclass, replace
 
+from ascend_patches.core.registry.records import Symbol, Target
 from ascend_patches.core.signatures import parameters_match
 from ascend_patches.drift.definitions import Definition, find
 from ascend_patches.drift.difference import difference
 from ascend_patches.drift.moves import new_home
 from ascend_patches.drift.package import Package
-from ascend_patches.drift.references import Reference
+from ascend_patches.drift.references import Reference, still_holds
 from ascend_patches.drift.shapes import shape_of
-from ascend_patches.drift.structure import digests
-from ascend_patches.drift.usage import Use
 
 ALARMS = ("gone", "moved", "changed")
 # The worst first. `present` exists and takes the right parameters, but had nothing to compare with.
 STATES = (*ALARMS, "present", "unchanged", "unused", "not examined")
+
+
+@dataclass(frozen=True)
+class Use:
+    symbol: Symbol
+    kind: str  # target, watch or use
+    # The patch's targets of this name that some machine binds on this release.
+    targets: tuple[Target, ...]
 
 
 @dataclass(frozen=True)
@@ -45,14 +52,17 @@ def judge(package: Package, use: Use, reference: Reference | None) -> Finding:
         return replace(gone, detail=f"no such {lacking}, and nothing like it elsewhere")
     diff = tuple(difference(before, found.statements)) if reference else ()
     mismatch = _signature_problem(use, found)
-    if named is None or (reference and found.symbol != reference.home and not use.is_value):
+    # A patch that rebinds the name may as well rebind one that the module imports.
+    is_value = any(target.action == "value" for target in use.targets)
+    if named is None or (reference and found.symbol != reference.home and not is_value):
         state, detail = "moved", f"now {found.symbol}" + (", and changed" if diff else "")
     elif diff or mismatch:
         state, detail = "changed", "" if before or not diff else "new in this release"
     elif reference:
         state, detail = "unchanged", ""
     else:
-        checked = "existence and parameters" if use.signatures and found.params else "existence"
+        has_params = found.params and any(target.params is not None for target in use.targets)
+        checked = "existence and parameters" if has_params else "existence"
         state, detail = "present", f"checked by {checked} alone"
     return replace(
         gone,
@@ -66,7 +76,6 @@ def judge(package: Package, use: Use, reference: Reference | None) -> Finding:
 
 
 def _judge_shape(package: Package, use: Use, reference: Reference | None) -> Finding:
-    """Every fact that held must still hold. More may."""
     label, before = (reference.label, reference.statements) if reference else (None, ())
     changed = Finding(str(use.symbol), use.kind, "changed", compared_with=label)
     shape = shape_of(package, use.symbol)
@@ -77,14 +86,14 @@ def _judge_shape(package: Package, use: Use, reference: Reference | None) -> Fin
     found = replace(changed, place=shape.place)
     if reference is None:
         return replace(found, state="present", detail="checked by existence alone")
-    if set(digests(before)) <= set(digests(shape.facts)):
+    if still_holds(use.symbol, before, shape.facts):
         return replace(found, state="unchanged")
     detail = "the patch reads it, and it is no longer what the patch expects"
     return replace(found, detail=detail, diff=tuple(difference(before, shape.facts)))
 
 
 def _signature_problem(use: Use, found: Definition) -> str:
-    for expected in use.signatures:
+    for expected in (target.params for target in use.targets if target.params is not None):
         if found.params is not None and not parameters_match(expected, found.params):
             return (
                 f"it takes ({', '.join(found.params)}), but the patch was written for "

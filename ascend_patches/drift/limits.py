@@ -2,10 +2,10 @@
 
 import ast
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from ascend_patches.errors import LimitError
 
+SOURCE_FILES = (".py", "METADATA", "PKG-INFO")
 MAX_DOWNLOAD = 4 << 30
 # An sdist is one stream, so its other files must be unpacked too. A wheel's are never read.
 MAX_SDIST = 1 << 30
@@ -34,25 +34,19 @@ def too_deep(file: str) -> LimitError:
     return refusal(file, MAX_CODE_DEPTH, "levels of nested code")
 
 
-@dataclass
-class Tally:
-    """Counts what one archive or folder holds, from the sizes alone, before any of it is read."""
-
-    origin: object
-    entries: int = 0
-    source: int = 0
-
-    def add_entries(self, count: int = 1) -> None:
-        self.entries += count
-        if self.entries > MAX_ENTRIES:
-            raise refusal(self.origin, MAX_ENTRIES, "files and folders")
-
-    def add_source(self, name: str, size: int) -> None:
-        if size > MAX_FILE:
-            raise too_large(f"{name} in {self.origin}", MAX_FILE, "for one source file")
-        self.source += size
-        if self.source > MAX_SOURCE:
-            raise too_large(self.origin, MAX_SOURCE, "of Python source")
+def check_listing(origin: object, entries: Iterable[tuple[str, int]]) -> None:
+    """Judge an archive or a folder by its names and sizes, before any of it is read."""
+    source = 0
+    for count, (name, size) in enumerate(entries, 1):
+        if count > MAX_ENTRIES:
+            raise refusal(origin, MAX_ENTRIES, "files and folders")
+        if name.count("/") > MAX_FOLDER_DEPTH:
+            raise refusal(origin, MAX_FOLDER_DEPTH, "nested folders")
+        if name.endswith(SOURCE_FILES):
+            if size > MAX_FILE:
+                raise too_large(f"{name} in {origin}", MAX_FILE, "for one source file")
+            if (source := source + size) > MAX_SOURCE:
+                raise too_large(origin, MAX_SOURCE, "of Python source")
 
 
 def check_code(nodes: Iterable[ast.AST], file: str) -> None:

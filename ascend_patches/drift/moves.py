@@ -53,7 +53,7 @@ def _candidates(package: Package, symbol: Symbol) -> Iterator[Definition]:
     for name in {*symbol.path.split("."), *_bases(package, Symbol(symbol.module, owner))}:
         word = re.escape(name)
         defines = re.compile(rf"(?:def|class) +{word}\b|^{word} *[:=]".encode(), re.MULTILINE)
-        texts = ((file, package.read(file)) for file in package.files)
+        texts = package.texts.items()
         holders = [file for file, text in texts if name.encode() in text and defines.search(text)]
         files.update(holders if len(holders) <= _COMMON else ())
     for file in sorted(filter(None, files)):

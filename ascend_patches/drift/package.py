@@ -1,41 +1,46 @@
 """One build of vLLM or vllm-ascend, as source text."""
 
 import ast
+import os
 import warnings
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
+from ascend_patches.core.facts import TITLES
 from ascend_patches.drift import limits
 from ascend_patches.errors import PatchError, summarise
-
-TITLES = {"vllm": "vLLM", "vllm_ascend": "vllm-ascend"}
-Reader = Callable[[], bytes]
 
 
 @dataclass(eq=False)
 class Package:
     name: str
     version: Version | None
-    # By path, from the package's folder down: `vllm/envs.py`.
-    files: Mapping[str, Reader]
-    folder: Path | None = None
-    _texts: dict[str, bytes] = field(default_factory=dict)
+    # It holds the package's folder. A file is named from here down: `vllm/envs.py`.
+    root: Path
+    # What has been parsed. A server drops it with the package; a global cache would keep it.
+    cache: dict[object, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{TITLES[self.name]} {self.version or 'of no stated version'}"
 
     def file_of(self, module: str) -> str | None:
         stem = module.replace(".", "/")
-        return next((f for f in (f"{stem}/__init__.py", f"{stem}.py") if f in self.files), None)
+        files = (f"{stem}/__init__.py", f"{stem}.py") if stem.split("/")[0] == self.name else ()
+        return next((file for file in files if os.path.isfile(self.root / file)), None)
+
+    @cached_property
+    def texts(self) -> dict[str, bytes]:
+        paths = filter(os.path.isfile, (self.root / self.name).rglob("*.py"))
+        files = (path.relative_to(self.root).as_posix() for path in paths)
+        return {file: self.read(file) for file in files}
 
     def read(self, file: str) -> bytes:
         try:
-            if file not in self._texts:
-                self._texts[file] = self.files[file]()
-            return self._texts[file]
+            return (self.root / file).read_bytes()
         except OSError as error:
             raise PatchError(
                 f"cannot read {file} of {self}: {error.strerror}. Make the file readable."

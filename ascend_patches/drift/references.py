@@ -1,15 +1,15 @@
-"""Chooses the release that a build counts as, and the code that it is compared with."""
+"""The code that a build is compared with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
+from ascend_patches.core.facts import Build, Read, release_of
 from ascend_patches.core.registry.records import Symbol
-from ascend_patches.drift.baseline import Pin
 from ascend_patches.drift.definitions import find
-from ascend_patches.drift.package import TITLES, Package
-from ascend_patches.drift.shapes import Read, shape_of
+from ascend_patches.drift.package import Package
+from ascend_patches.drift.shapes import shape_of
 from ascend_patches.drift.structure import Statement, digests
 
 
@@ -36,40 +36,18 @@ def statements_of(package: Package, symbol: Symbol) -> tuple[Statement, ...]:
     return in_source(package, symbol, "").statements
 
 
-def nearest_first(package: Package, version: Version, pins: Mapping[Version, Pin]) -> list[Version]:
-    """The release itself, its other candidates and posts, then older ones, then newer ones."""
-    public = Version(version.public)
-    order = sorted((pin for pin in pins if pin <= public), reverse=True)
-    order += sorted(pin for pin in pins if pin > public)
-    if version.is_devrelease:
-        # 0.26.1.dev5 lies between two releases, and its code may be that of either.
-        sides = order[:1] + [pin for pin in order if _same_base(pin, version)][:1]
-        first = best_match(package, {side: pins[side] for side in sides})
-        return sorted(order, key=lambda pin: pin != first)
-    return sorted(order, key=lambda pin: not _same_base(pin, version))
+def still_holds(symbol: Symbol, before: Sequence[Statement], after: Sequence[Statement]) -> bool:
+    """Of a name that is only read, every fact that held must still hold. More may."""
+    old, new = digests(before), digests(after)
+    return set(old) <= set(new) if isinstance(symbol, Read) else old == new
 
 
-def best_match(package: Package, pins: Mapping[Version, Pin]) -> Version:
-    symbols = {symbol for pin in pins.values() for symbol in pin}
-    here = {symbol: digests(statements_of(package, symbol)) for symbol in symbols}
+def nearest_pins(build: Build, pins: Collection[Version]) -> list[Version]:
+    """Its label, its release's other candidates and posts, then older ones, then newer ones."""
 
-    def agreement(release: Version) -> tuple[int, Version]:
-        same = [here[symbol] == digests(pinned) for symbol, pinned in pins[release].items()]
-        return same.count(True) - same.count(False), release
+    def distance(pin: Version) -> tuple[bool, bool]:
+        is_other = release_of(str(pin)) != build.release
+        return is_other, is_other or str(pin) != build.label.partition("+")[0]
 
-    return max(pins, key=agreement)
-
-
-def pinned(
-    symbol: Symbol, order: Sequence[Version], pins: Mapping[Version, Pin]
-) -> Reference | None:
-    for release in order:
-        if symbol in pins[release]:
-            return Reference(
-                f"pinned {TITLES[symbol.package]} {release}", pins[release][symbol], symbol
-            )
-    return None
-
-
-def _same_base(one: Version, other: Version) -> bool:
-    return Version(one.base_version) == Version(other.base_version)
+    older = sorted((pin for pin in pins if release_of(str(pin)) <= build.release), reverse=True)
+    return sorted([*older, *sorted(set(pins).difference(older))], key=distance)

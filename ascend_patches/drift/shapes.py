@@ -6,7 +6,6 @@ A function's body, and the rest of an attribute's class, are not among them.
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice
 
 from ascend_patches.core.registry.records import Symbol
@@ -18,11 +17,6 @@ from ascend_patches.drift.structure import BLOCKS, Statement, statement
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _ARRAYS = {"torch": "a tensor", "np": "an array"}
 _MAX_ANCESTORS = 100
-
-
-@dataclass(frozen=True)
-class Read(Symbol):
-    """A name under `uses`. It is pinned by its shape, apart from a target of the same name."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +67,15 @@ def _lineage(package: Package, owner: Definition | None) -> Iterator[tuple[str, 
 def _member(package: Package, owner: Definition | None, name: str) -> Shape | None:
     late = None
     for file, node in _lineage(package, owner):
-        if bindings := _members(node).get(name):
+        if node not in package.cache:
+            package.cache[node] = _members(node)
+        if bindings := package.cache[node].get(name):
             if not all(binding.is_late for binding in bindings):
                 return _described(file, bindings)
             late = late or _described(file, bindings)
     return late
 
 
-@lru_cache(maxsize=128)
 def _members(owner: ast.ClassDef) -> dict[str, list[_Binding]]:
     members = _bound(owner.body)
     for method in _statements(owner.body):

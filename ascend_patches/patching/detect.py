@@ -9,7 +9,6 @@ import importlib
 import importlib.machinery
 import importlib.metadata
 import importlib.util
-import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,10 +16,12 @@ from typing import Any
 
 from packaging.version import Version
 
-from ascend_patches.core.facts import Facts, base_release
+from ascend_patches.core import labels
+from ascend_patches.core.facts import TITLES, Build, Facts, cann_release
 from ascend_patches.core.libdevice import cann_libdevice
 from ascend_patches.core.profiles import UNKNOWN_ASCEND, Profile, profile_of_chip
-from ascend_patches.errors import PatchError, summarise
+from ascend_patches.core.registry import loader
+from ascend_patches.errors import summarise
 
 
 def detect(
@@ -64,30 +65,33 @@ def detect(
                 f"Triton does not import ({summarise(error)}), so the patches use torch and those "
                 "that need Triton are skipped. Install the triton-ascend that vllm-ascend pins."
             )
-    vllm, why_no_vllm = None, Facts.why_no_vllm
-    if override := environ.get("VLLM_VERSION", "").strip():
-        vllm = base_release(override, "VLLM_VERSION", "Name a release such as 0.26.0.")
-    elif installed := installed_version("vllm"):
-        cure = "Nothing is patched until VLLM_VERSION names the release that this build follows."
-        try:
-            vllm = base_release(installed, "vLLM's version", cure)
-        except PatchError as error:
-            # A source tree that was never built says "dev". That is no bad setting of ours.
-            why_no_vllm = str(error).rstrip(".")
-            if profile:
-                problems.append(str(error))
-    vllm_ascend = installed_version("vllm_ascend")
+    # With no chip nothing is patched, so no code is read.
+    builds = installed_builds(environ, may_read_code=profile is not None)
+    releases = {build.package: build.release for build in builds}
     return Facts(
-        vllm=vllm,
-        vllm_ascend=base_release(vllm_ascend, "vllm-ascend's version") if vllm_ascend else None,
+        vllm=releases.get("vllm"),
+        vllm_ascend=releases.get("vllm_ascend"),
         profile=profile,
         cann=cann,
         chip=chip,
         chip_is_named=chip_is_named,
         detected=bool(chip) and chosen is None,
         problems=tuple(problems),
-        why_no_vllm=why_no_vllm,
+        builds=builds,
     )
+
+
+def installed_builds(environ: Mapping[str, str], may_read_code: bool = True) -> tuple[Build, ...]:
+    def examine(build: Build) -> Build:
+        # A start on a plain, tested release never gets here.
+        from ascend_patches.drift.recognition import recognise_installed
+
+        return recognise_installed(build)
+
+    named = (labels.labelled(package, installed_version(package), environ) for package in TITLES)
+    # A variable in a fleet's shared settings does not install the plugin.
+    builds = tuple(b for b in named if b.label or (b.stated_by and b.package == "vllm"))
+    return labels.identify(builds, loader.services()[0], examine) if may_read_code else builds
 
 
 def installed_version(package: str) -> str:
@@ -114,6 +118,8 @@ def software_versions(facts: Facts) -> dict[str, str | None]:
     )
     return {
         **{package: installed_version(package) or None for package in packages},
+        "vllm_taken_for": str(facts.vllm) if facts.vllm else None,
+        "vllm_ascend_taken_for": str(facts.vllm_ascend) if facts.vllm_ascend else None,
         "chip": facts.chip or None,
         "cann": str(facts.cann) if facts.cann else None,
     }
@@ -161,9 +167,7 @@ def after_set_device(callback: Callable[[], object]) -> None:
 def _cann_version(npu: Any) -> Version | None:
     """This reads CANN's installation, and does not reach a device."""
     get_cann_version = getattr(npu.utils, "get_cann_version", lambda: "")
-    # CANN writes 8.3.RC1 and 8.5.0.alpha001; an old one answers with nothing.
-    release = re.match(r"\d+(\.\d+)+", get_cann_version() or "")
-    return Version(release[0]) if release else None
+    return cann_release(get_cann_version() or "")  # an old one answers with nothing
 
 
 def _family() -> str:

@@ -44,14 +44,14 @@ def test_vllm_version_overrides_the_builds_own(world, own):
 
 
 @pytest.mark.parametrize("version", ["dev", "0.1.dev9+g1a2b3c"])
-def test_a_source_build_runs_unpatched_and_is_told_of_vllm_version(world, version):
+def test_a_build_like_no_release_runs_unpatched_and_is_told_of_our_override(world, version):
     world.install("vllm", version)
     world.declare(tested=TESTED)
     world.start()
     assert world.scores().scale(5) == 10
     (warning,) = world.logged()
-    assert "VLLM_VERSION" in warning
-    assert "VLLM_VERSION" in world.status().reason
+    assert "ASCEND_PATCHES_VLLM " in warning
+    assert "ASCEND_PATCHES_VLLM " in world.status().reason
 
 
 def test_an_untested_release_is_one_warning_for_all_patches(world):
@@ -150,6 +150,7 @@ def test_a_profile_without_a_chip_passes_the_cann_gate(world):
         ("Ascend910_9391", "910c"),
         ("Ascend910_9589", "950"),
         ("Ascend950PR_9599", "950"),
+        ("Ascend960", "960"),
         ("Ascend310P3", "310p"),
     ],
 )
@@ -161,7 +162,9 @@ def test_the_chip_is_recognised_without_initialising_it(world, chip, profile):
     assert world.logged() == []
 
 
-@pytest.mark.parametrize(("family", "profile"), [("A2", "910b"), ("_310P", "310p"), ("A5", "950")])
+@pytest.mark.parametrize(
+    ("family", "profile"), [("A2", "910b"), ("_310P", "310p"), ("A5", "950"), ("A6", "960")]
+)
 def test_the_runtime_is_asked_nothing_until_the_worker_has_chosen_its_device(
     world, family, profile
 ):

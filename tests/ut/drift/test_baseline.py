@@ -1,13 +1,18 @@
 """The committed hashes agree with the registry, on every Python."""
 
 import ast
+import functools
+import itertools
 
-from packaging.version import Version
+import pytest
 
+from ascend_patches.core.facts import Facts, release_of
+from ascend_patches.core.gates import decide, relied_on
+from ascend_patches.core.profiles import PROFILES
 from ascend_patches.core.registry import loader
+from ascend_patches.core.settings import Settings
 from ascend_patches.drift import baseline
 from ascend_patches.drift.structure import digests, flatten
-from ascend_patches.drift.usage import symbols_of, uses
 
 PINS = baseline.load()
 PATCHES = (*loader.load(), *loader.services())
@@ -30,24 +35,53 @@ async def f(a, /, *b, c: int = 1e400, **d) -> "T":
 """
 
 
-def test_every_symbol_in_use_on_a_pinned_release_is_pinned():
-    lacking = {
-        (str(use.symbol), str(release))
-        for package, releases in PINS.items()
-        for release, pin in releases.items()
+def named_in(package):
+    named = (relied_on(patch, targets) for patch in PATCHES for targets in (patch.targets, ()))
+    return {symbol for symbols in named for symbol in symbols if symbol.package == package}
+
+
+@pytest.mark.parametrize("package", PINS)
+def test_every_release_pins_every_symbol_and_some_release_has_each(package):
+    pins, named = PINS[package].values(), named_in(package)
+    assert all(pin.keys() == named for pin in pins), CURE
+    assert named == {symbol for pin in pins for symbol in pin if pin[symbol]}
+
+
+@functools.cache
+def bound(version):
+    """On each chip, with vllm-ascend and without: the targets of each patch."""
+    return [
+        decide(patch, Facts(version, profile, plugin), Settings()).targets
+        for profile in PROFILES.values()
+        for plugin in (version, None)
         for patch in PATCHES
-        for use in uses(patch, package, {package: Version(release.base_version)})
-        if not use.unused
-        and (use.symbol not in pin or (use.kind == "target" and not pin[use.symbol]))
+    ]
+
+
+def test_every_target_that_is_bound_on_a_pinned_release_is_there():
+    lacking = {
+        (str(target.symbol), str(release))
+        for package, pins in PINS.items()
+        for release, pin in pins.items()
+        for targets in bound(release_of(str(release)))
+        for target in targets
+        if target.symbol.package == package and not pin.get(target.symbol)
     }
     assert not lacking, CURE
 
 
-def test_every_symbol_of_the_registry_exists_in_some_pinned_release():
-    pins = [pin for releases in PINS.values() for pin in releases.values()]
-    existing = {symbol for pin in pins for symbol in pin if pin[symbol]}
-    named = {symbol for patch in PATCHES for symbol in symbols_of(patch) if symbol.package in PINS}
-    assert named == existing, CURE
+@pytest.mark.parametrize("package", PINS)
+def test_releases_that_the_pins_cannot_tell_apart_get_the_same_patches(package):
+    """Code may ask for a named condition too, so they must be of one minor release as well."""
+    pairs = itertools.combinations(PINS[package].items(), 2)
+    twins = [
+        (release_of(str(one)), release_of(str(other)))
+        for (one, pin), (other, its_pin) in pairs
+        if pin == its_pin
+    ]
+    assert twins
+    for one, other in twins:
+        assert (one.minor, bound(one)) == (other.minor, bound(other)), "add a watch that differs"
 
 
 def test_hashes_are_the_same_on_every_python():

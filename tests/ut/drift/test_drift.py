@@ -83,8 +83,14 @@ def test_a_newer_release_is_compared_with_the_newest_pinned(drift, build):
         "unchanged",
         "pinned vLLM 0.22.0",
     )
-    assert code == 1  # its patches would be skipped
-    assert "outside the tested range" in report["notes"][0]
+    assert (code, report["examined"][0]["release"]) == (0, "0.25.0")
+    assert not any(patch["untested"] for patch in report["patches"])
+
+
+def test_on_a_newer_release_a_start_would_skip_only_what_has_changed(drift, build):
+    code, report = drift(build("0.25.0", sampler=NEWER, kernels="def kernel(): return 2"))
+    assert (code, [patch["untested"] for patch in report["patches"]]) == (1, [True, False, False])
+    assert "A start would skip penalties:" in report["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -153,11 +159,17 @@ def test_a_checkout_gives_its_version_in_version_py(drift, build):
     assert drift(folder)[1][APPLY]["state"] == "changed"
 
 
-def test_vllm_version_overrides_a_builds_own(drift, build, monkeypatch):
-    folder = build("7.0+vendor")
-    assert drift(folder)[0] == 1
-    monkeypatch.setenv("VLLM_VERSION", "0.20.0")
-    assert drift(folder)[0] == 0
+@pytest.mark.parametrize("label", ["7.0+vendor", "0.0.0", "0.22.1.dev4", "0.22.0+vendor"])
+def test_a_build_with_a_doubtful_label_is_taken_for_the_release_of_its_code(drift, build, label):
+    code, report = drift(build(label))
+    assert (code, report["notes"]) == (0, [f"vLLM {label} (taken for 0.20.0): its code says so."])
+
+
+@pytest.mark.parametrize("name", ["ASCEND_PATCHES_VLLM", "VLLM_VERSION"])
+def test_an_override_outranks_the_code(drift, build, monkeypatch, name):
+    monkeypatch.setenv(name, "0.22.0")
+    code, report = drift(build("7.0+vendor"))
+    assert (code, report[APPLY]["compared_with"]) == (1, "pinned vLLM 0.22.0")
 
 
 def test_a_folder_of_both_checkouts_has_both_examined(drift, tmp_path):
@@ -193,12 +205,7 @@ def test_with_no_index_the_cure_is_a_file(refusal):
 def test_a_release_that_the_index_lacks_names_its_neighbours(refusal, tmp_path):
     for version in ("0.25.0", "0.26.0rc1"):
         (tmp_path / f"index/vllm_ascend-{version}-py3-none-any.whl").touch()
-    assert "the index has 0.26.0rc1, but" in refusal("vllm-ascend==0.26")
-
-
-def test_with_no_pip_the_cure_is_ensurepip(refusal, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pip", None)
-    assert "ensurepip" in refusal("0.20.0")
+    assert "0.25.0, 0.26.0rc1" in refusal("vllm-ascend==0.26")
 
 
 def test_bad_input_is_named(refusal, build, tmp_path):
@@ -260,7 +267,7 @@ def test_two_sources_are_compared_with_two_others(drift, pair):
 
 def test_one_build_of_each_package_is_needed(refusal, tmp_path):
     assert "both hold vLLM" in refusal(*(tmp_path / "held").glob("vllm-0*"))
-    assert "name what to examine" in refusal("--against", "0.20.0")
+    assert "name what to examine" in refusal()
     assert "Fetching" not in refusal("0.20.0", "vllm-ascnd==0.20.0")
 
 
@@ -270,13 +277,14 @@ def fixed_upstream(pin, tmp_path):
     registry = REGISTRY.replace(
         "    watches:", '    skip: [{vllm_ascend: ">=0.24", reason: it has the fix}]\n    watches:'
     ).replace(
-        'vllm: ">=0.21", needs: [triton]', 'vllm_ascend: ">=0.24", device: [910b, 910c, "950"]'
+        'vllm: ">=0.21", needs: [triton]',
+        'vllm_ascend: ">=0.24", device: [910b, 910c, "950", "960"]',
     )
     (tmp_path / "registry.yaml").write_text(registry)
 
 
 NEWEST = {"sampler": NEWER, "kernels": "def kernel(): return 1"}
-CHIPS = ["910b", "910c", "950", "310p"]
+CHIPS = ["910b", "910c", "950", "960", "310p"]
 
 
 def test_the_pair_decides_what_is_in_use(drift, pair, fixed_upstream):
@@ -286,22 +294,22 @@ def test_the_pair_decides_what_is_in_use(drift, pair, fixed_upstream):
     assert (code, report[APPLY]["detail"]) == (0, "it has the fix")
 
 
-def test_an_unchanged_patch_is_safe_to_force_until_upstream_has_its_fix(
-    drift, pair, fixed_upstream
+@pytest.mark.parametrize("modules", [NEWEST, {"sampler": NEWER, "kernels": ""}])
+def test_a_built_in_patch_is_never_offered_for_forcing(drift, pair, fixed_upstream, modules):
+    """Unchanged, it applies by itself."""
+    code, report = drift(*pair("new", "0.23.0", "0.23.0", **modules))
+    assert (code, report["safe_to_force"]) == (modules != NEWEST, {})
+
+
+def test_a_sites_patch_is_safe_to_force_while_it_is_unchanged_and_upstream_lacks_its_fix(
+    drift, pair, site, tmp_path
 ):
-    _, report = drift(*pair("before", "0.23.0", "0.23.0", **NEWEST))
-    toggles = [f"ASCEND_PATCH_{name}" for name in ("PENALTIES", "WORDS", "RUNNER")]
-    assert report["safe_to_force"] == dict.fromkeys(toggles, CHIPS)
-    _, report = drift(*pair("after", "0.24.0", "0.24.0", **NEWEST))
-    assert report["safe_to_force"] == {toggles[1]: ["310p"], toggles[2]: CHIPS}
-
-
-def test_a_changed_patch_is_not_safe_to_force(pair, fixed_upstream, capsys):
-    assert main(["drift", *map(str, pair("new", "0.23.0", "0.23.0"))]) == 1
-    assert [line.strip() for line in capsys.readouterr().out.splitlines() if "=force" in line] == [
-        "ASCEND_PATCH_WORDS=force",
-        "ASCEND_PATCH_RUNNER=force",
-    ]
+    skip = '    skip: [{vllm_ascend: ">=0.22", device: [910b, 910c, "950", "960"], reason: r}]\n'
+    (tmp_path / "site.yaml").write_text(f'tested: {{vllm: "<0.20"}}\n{SITE}{skip}')
+    _, report = drift(*pair("fixed", "0.22.0", "0.22.0"))
+    assert report["safe_to_force"] == {"ASCEND_PATCH_OURS": ["310p"]}
+    _, report = drift(*pair("edited", "0.20.0", "0.20.0", site="def hook(x): return -x"))
+    assert report["safe_to_force"] == {}
 
 
 def test_a_patch_with_nothing_to_compare_is_not_safe_to_force(drift, pair, site, tmp_path):
@@ -313,8 +321,9 @@ def test_a_patch_with_nothing_to_compare_is_not_safe_to_force(drift, pair, site,
     assert report["safe_to_force"] == {"ASCEND_PATCH_OURS": CHIPS}
 
 
-def test_without_vllm_ascend_nothing_is_safe_to_force(build, fixed_upstream, capsys):
-    assert main(["drift", str(build("0.24.0", **NEWEST))]) == 1
+def test_without_vllm_ascend_nothing_is_safe_to_force(build, site, tmp_path, capsys):
+    (tmp_path / "site.yaml").write_text(f'tested: {{vllm: "<0.20"}}\n{SITE}')
+    assert main(["drift", str(build("0.20.0"))]) == 1
     text = capsys.readouterr().out
     assert "=force" not in text
     assert "give both packages" in text
@@ -323,7 +332,7 @@ def test_without_vllm_ascend_nothing_is_safe_to_force(build, fixed_upstream, cap
 def test_a_force_that_is_set_and_would_do_harm_is_named(drift, pair, fixed_upstream, monkeypatch):
     monkeypatch.setenv("ASCEND_PATCH_WORDS", "force")
     _, report = drift(*pair("new", "0.24.0", "0.24.0", **NEWEST))
-    assert "Remove ASCEND_PATCH_WORDS=force on the 910b, 910c, 950:" in report["notes"][-1]
+    assert "Remove ASCEND_PATCH_WORDS=force on the 910b, 910c, 950, 960:" in report["notes"][-1]
 
 
 @pytest.mark.parametrize(("span", "code"), [("<0.20", 1), ("<0.21", 0)])
