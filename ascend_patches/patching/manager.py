@@ -86,7 +86,11 @@ class Manager:
             runtime.note_use()
 
     def is_active(self) -> bool:
-        return any(progress.is_active for progress in self._entries.values())
+        """A patch that is lost counts too: the live reports and the metrics must show it."""
+        return any(
+            progress.is_active or (progress.state == "skipped" and name in runtime.fallbacks)
+            for name, progress in self._entries.items()
+        )
 
     def status(self) -> list[PatchStatus]:
         self.advance(decide=True)
@@ -191,7 +195,14 @@ class Manager:
         self.notices.of_machine(facts)
         self.notices.of_decisions(self.patches, decisions)
         runtime.on_first_use(lambda: self.notices.announce(self.snapshot(), facts))
-        active = [patch for patch in self.patches if decisions[patch.id].state == "pending"]
+        for patch_id, decision in decisions.items():
+            if decision.loss:
+                runtime.note_fallback(patch_id, decision.loss)
+        active = [
+            patch
+            for patch in self.patches
+            if decisions[patch.id].state == "pending" or decisions[patch.id].loss
+        ]
         for progress in self._progress:
             is_service = progress.patch in self.services
             decision = (

@@ -22,7 +22,7 @@ class PatchStatus:
     reason: str
     calls: int = 0
     backend: str | None = None
-    # Why it does not run as it should: a kernel out of service, or a failed self-check.
+    # Why it does not run as it should: a kernel out of service, a failed self-check, untested code.
     fallback: str | None = None
     verdict: str | None = None  # of the self-check
     errors: int = 0
@@ -57,6 +57,9 @@ class Notices:
             self.warn(f"{name} is ignored: it names no setting and no patch. Unset it.")
 
     def of_machine(self, facts: Facts) -> None:
+        for build in facts.builds:
+            if build.is_mislabelled:
+                logger.info("ascend_patches: %s: %s says so.", build, build.stated_by or "its code")
         for problem in facts.problems:
             self.complain(problem)
         if facts.profile is UNKNOWN_ASCEND:
@@ -73,6 +76,8 @@ class Notices:
                     f"{patch.toggle}=force overrides a known reason to skip it: "
                     f"{overridden}. Unset it, unless this build differs from its release."
                 )
+            if decisions[patch.id].replaced:
+                self.warn(f"{patch.id} is skipped: {decisions[patch.id].reason}.")
             if decisions[patch.id].untested:
                 reason = decisions[patch.id].reason.replace(patch.toggle, "ASCEND_PATCH_<ID>")
                 ids_by_reason.setdefault(reason, []).append(patch.id)
