@@ -757,7 +757,7 @@ patches:
     skip:
       - ascend_v1_is_gone
       - vllm_ascend: ">=0.26"
-        device: [910b, 910c, "950", unknown]
+        device: [910b, 910c, "950", "960", unknown]
         reason: this vllm-ascend records the stream itself
     uses:
       - vllm_ascend.utils:global_stream
@@ -1119,7 +1119,7 @@ patches:
     needs: [vllm_ascend]
     skip:
       - vllm: ">=0.34"
-        device: [910b, 910c, "950", unknown]
+        device: [910b, 910c, "950", "960", unknown]
         reason: this release's V2 sampler gets min_tokens right itself
     watches: [vllm.v1.worker.gpu.sample.logit_bias:_bias_kernel]
     uses:

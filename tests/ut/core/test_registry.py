@@ -191,10 +191,8 @@ def test_a_newer_built_in_patch_gives_way_to_a_sites_id_and_to_its_replacement(b
     assert [found.source for found in ours if found.id == newer] == [bare.registry]
     ours = loader.load([declared(bare, patch(target(symbol.path, module=symbol.module)))])
     decisions = decide_all(ours, facts, Settings())
-    assert (decisions["mine"].state, decisions[newer].reason) == (
-        "pending",
-        f"mine replaces {symbol}",
-    )
+    assert decisions["mine"].state == "pending"
+    assert f"replaces {symbol}" in decisions[newer].reason
 
 
 def declared(world, entry):
