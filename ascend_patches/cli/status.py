@@ -66,7 +66,10 @@ def run(args: argparse.Namespace) -> Report:
         {"patches": rows, "machine": described, "warnings": process.manager().notices.warnings},
         "\n\n".join(filter(None, sections)),
         ok=all(
-            r["state"] != "failed" and not (r["verdict"] or "").startswith("failed") for r in rows
+            r["state"] != "failed"
+            and not r["fallback"]
+            and not (r["verdict"] or "").startswith("failed")
+            for r in rows
         ),
     )
 
@@ -115,7 +118,9 @@ def _judged(worker: Row) -> list[Row]:
     versions, releases = worker.get("versions", {}), {}
     for package in ("vllm", "vllm_ascend"):
         with suppress(PatchError):  # not installed, or a source tree that calls itself "dev"
-            releases[package] = base_release(versions.get(package) or "", package)
+            releases[package] = base_release(
+                versions.get(f"{package}_taken_for") or versions.get(package) or "", package
+            )
     profile = profile_of_chip(versions.get("chip") or "")
     facts = Facts(releases.get("vllm"), profile, releases.get("vllm_ascend"))
     patches = {patch.id: patch for patch in process.manager().patches}
@@ -134,7 +139,7 @@ def _judged(worker: Row) -> list[Row]:
 def _shown(rows: Sequence[Row], show_all: bool) -> list[Row]:
     def matters(row: Row) -> bool:
         if row["state"] == "skipped":
-            return bool(row.get("verdict"))
+            return bool(row.get("verdict") or row.get("fallback"))
         if row["state"] == "disabled" and row.get("is_for_others"):
             return False  # turning it on would gain nothing
         return row["state"] == "failed" or not row.get("unused")
