@@ -16,7 +16,10 @@ from ascend_patches.server.engine import REPORTS
 # An engine answers between steps. After a longer step, the scrape gets the reports before.
 _WAIT_SECONDS = 2
 _WHERE = ("engine", "rank")
-_VERSIONS = ("ascend_patches", "vllm", "vllm_ascend", "chip", "cann", "torch_npu", "triton")
+_VERSIONS = (
+    *("ascend_patches", "vllm", "vllm_ascend", "chip", "cann", "torch_npu", "triton"),
+    *("vllm_taken_for", "vllm_ascend_taken_for"),
+)
 _COUNTERS = {
     "calls": ("calls", "Calls that reached the patch."),
     "errors": ("errors", "Errors that passed through the patch."),
@@ -112,7 +115,7 @@ class Collector:
                     if patch["backend"]:
                         backend.add_metric([*labels, patch["backend"]], 1)
                     # Most patches are for other releases, and would only add empty series.
-                    if patch["state"] != "skipped":
+                    if patch["state"] != "skipped" or patch["fallback"]:
                         fallback.add_metric(labels, patch["fallback"] is not None)
                         for key, counter in counters.items():
                             counter.add_metric(labels, patch[key])

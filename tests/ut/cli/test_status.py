@@ -23,7 +23,9 @@ def test_status_answers_for_another_machine_with_nothing_installed(bare):
     assert [record["id"] for record in report["patches"]] == BUILT_IN_IDS
     assert report["machine"] == {
         "vllm": "0.26.0",
+        "vllm_label": None,
         "vllm_ascend": None,
+        "vllm_ascend_label": None,
         "profile": "910b",
         "chip": None,
         "cann": "8.5",
