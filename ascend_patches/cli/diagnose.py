@@ -3,12 +3,11 @@
 import argparse
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 
 from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report
-from ascend_patches.core.facts import base_release
+from ascend_patches.core.facts import base_release, is_untagged
 from ascend_patches.core.settings import profile_named
 from ascend_patches.diagnosis import reading
 from ascend_patches.diagnosis.cures import Cure, Machine, cure_by, machine_of, profile_of
@@ -16,7 +15,7 @@ from ascend_patches.diagnosis.patterns import Patterns
 from ascend_patches.diagnosis.scan import MAX_ERRORS, Error, Scan
 from ascend_patches.errors import PatchError
 from ascend_patches.patching import process
-from ascend_patches.patching.detect import installed_version
+from ascend_patches.patching.detect import installed_builds
 
 SUMMARY = "Find the errors in a server's log, and name the patch that cures each."
 _TITLES = {"vllm": "vLLM", "vllm_ascend": "vllm-ascend", "chip": "chip", "cann": "CANN"}
@@ -85,9 +84,10 @@ def run(args: argparse.Namespace) -> Report:
 
 def _given(args: argparse.Namespace) -> dict[str, str]:
     """Checked before the log is read, which may take a while."""
-    given = {fact: value for fact in ("vllm", "vllm_ascend", "cann") if (value := vars(args)[fact])}
+    given = {fact: value for fact in ("vllm", "vllm_ascend") if (value := vars(args)[fact])}
     for fact, value in given.items():
         given[fact] = str(base_release(value, f"--{fact.replace('_', '-')}", "Write one as 1.2.3."))
+    given |= {"cann": str(machine.cann_option(args.cann))} if args.cann else {}
     return given | ({"chip": profile_named(args.device, "--device").name} if args.device else {})
 
 
@@ -95,11 +95,8 @@ def _here() -> dict[str, str]:
     """The device is not asked: a server may be using it."""
     device = process.manager().settings.device
     here = {"chip": device.name} if device else {}
-    vllm = os.environ.get("VLLM_VERSION") or installed_version("vllm")
-    for fact, version in (("vllm", vllm), ("vllm_ascend", installed_version("vllm_ascend"))):
-        with suppress(PatchError):  # not installed, or a source tree that calls itself "dev"
-            here[fact] = str(base_release(version, fact))
-    return here
+    builds = installed_builds(os.environ)
+    return here | {b.package: str(b.release) for b in builds if not is_untagged(b.release)}
 
 
 def _describe(known: Machine) -> str:

@@ -18,10 +18,12 @@ _CLUES = [
         ("scend", "vllm_ascend", rf"vllm[-_]ascend(?::|{_LISTED}){_RELEASE}"),
         ("scend", "plugin", r"(plugin ascend is activated|\[vllm-ascend\]|vllm_ascend[/.])"),
         ("cann-", "cann", r"/cann-(\d{1,3}\.\d{1,3}\.\d{1,3})"),
-        ("vllm-ascend:", "chip", r"vllm-ascend:[\w.-]{1,40}?-(a3|a5|310p)\b"),
+        ("vllm-ascend:", "chip", r"vllm-ascend:[\w.-]{1,40}?-(a3|a5|a6|310p)\b"),
         ("310", "chip", r"(?i)(?:(?:Ascend ?|\| \d+ +)(310P\d?)|/_(310p)/|for (310P) device)"),
         ("910", "chip", r"(?i)(?:Ascend ?|\| \d+ +)(910(?:[BC]\d?|_9[35]\d*))"),
         ("950", "chip", r"(?i)Ascend(950\w{0,12})"),
+        ("960", "chip", r"(?i)Ascend(960\w{0,12})"),
+        ("(taken for ", "vllm_ascend", rf"vllm-ascend \S{{1,80}} \(taken for {_RELEASE}"),
         ("ascend_patches: ", "vllm", r"ascend_patches: applied .{0,4000} to vLLM " + _RELEASE),
         ("ascend_patches: ", "chip", r"ascend_patches: applied .{0,4000} to vLLM .*? on (\w+)"),
     )

@@ -14,7 +14,6 @@ import pytest
 import yaml
 from packaging.version import Version
 
-from ascend_patches.cli import diagnose as command
 from ascend_patches.cli.main import main
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.profiles import PROFILES
@@ -48,7 +47,7 @@ PENALTIES = traceback(("vllm/v1/worker/gpu/sample/penalties.py", "apply_penaltie
 
 @pytest.fixture
 def run(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(command, "installed_version", lambda package: "")
+    monkeypatch.setattr("ascend_patches.patching.detect.installed_version", lambda package: "")
     monkeypatch.delenv("VLLM_VERSION", raising=False)
 
     def run(log, *options, name="server.log"):
@@ -194,7 +193,7 @@ def test_each_way_that_a_log_names_its_machine(diagnose, text, machine):
 
 def test_options_outrank_the_log_and_the_log_outranks_this_machine(diagnose, monkeypatch):
     installed = {"vllm": "0.18.0+empty", "vllm_ascend": "0.18.0rc1"}
-    monkeypatch.setattr(command, "installed_version", installed.get)
+    monkeypatch.setattr("ascend_patches.patching.detect.installed_version", installed.get)
 
     def plugin(*args):
         return tuple(diagnose(*args)["machine"]["vllm_ascend"].values())
