@@ -45,6 +45,8 @@ class Manager:
         # A server starts without such a file, but a command calls it bad input.
         self.file_over_limit = False
         self.is_tuned = False
+        # By fix that cannot serve: why the requests that need it are refused.
+        self.refused: dict[str, str] = {}
         self.patches, self.services = loader.load(), loader.services()
         enabled = True
         try:
@@ -113,6 +115,15 @@ class Manager:
         """Undo a patch for good, with its bookkeeping."""
         with self._lock:
             self._entries[patch_id].end(state, reason)
+
+    def lose(self, patch_id: str, cause: str) -> None:
+        """Take out a patch that cannot serve. Only a speed patch may fall back to the release."""
+        patch = self._entries[patch_id].patch
+        self.suspend(patch_id, "failed", cause)
+        if patch.effect != "speed":
+            raise PatchError(
+                f"{patch_id} cannot serve: {cause}. To accept its fault, set {patch.toggle}=0."
+            )
 
     def resume(self, patch_id: str) -> None:
         with self._lock:
