@@ -32,7 +32,7 @@ def _step(call: Callable[[], Any], number: int, *_: Any, **__: Any) -> Compariso
 
 
 def _start(number: int, logits: Tensor, plan: Plan, uniforms: Tensor, tokens: Tensor) -> Comparison:
-    """One row, since the reference sorts it."""
+    """One row, since each costs passes over the vocabulary on the host."""
     ours = np.delete(np.arange(plan.rows), [] if plan.left is None else plan.left)
     row, device = int(ours[number % len(ours)]), logits.device
     options = plan.options.of_rows(np.array([row]))
@@ -45,28 +45,45 @@ def _start(number: int, logits: Tensor, plan: Plan, uniforms: Tensor, tokens: Te
 def _is_wrong(
     options: Options, width: int, logits: Tensor, token: Tensor, uniform: Tensor | None = None
 ) -> int | None:
-    row = logits[0].double()
+    row = logits[0].float()
     if not row.max().isfinite():  # no token is the right one
         return None
     if not 0 <= token < len(row):
         return 1
     if options.temperature[0] < GREEDY_BELOW:
         return int(row[token] < row.max())
+    if uniform is None:
+        return int(_is_dropped(options, row, token))
+    # The reference sorts, which for a whole row takes longer than a decode step.
+    (ids,) = (row >= row.topk(int(options.top_k[0])).values[-1]).nonzero(as_tuple=True)
+    if token not in ids:
+        return 1
+    row, token = row[ids], (ids < token).sum()
 
     def probabilities(slack: float) -> Tensor:
         eased = options._replace(min_p=options.min_p * (1 - slack))
-        return reference.probabilities(logits, eased, slack)[0]
+        return reference.probabilities(row[None], eased, slack)[0]
 
     if not probabilities(_SLACK)[token] > 0:
         return 1
     # With more ties than there is room for, the step keeps only some of them.
-    if uniform is None or (row >= row.topk(int(options.top_k[0])).values[-1]).sum() > width:
+    if len(row) > width:
         return 0
     worse = (row < row[token]) | ((row == row[token]) & (torch.arange(len(row)) < token))
     for shares in map(probabilities, (0, _SLACK / 20, -_SLACK / 20)):
         if -_SLACK <= uniform - shares[worse].sum() <= shares[token] + _SLACK:
             return 0
     return 1
+
+
+def _is_dropped(options: Options, row: Tensor, token: Tensor) -> bool:
+    """For a row with no top-k. Of equal tokens, top-p prefers the higher id."""
+    weights = ((row.double() - row.max()) / float(options.temperature[0])).exp()
+    weights[weights < float(options.min_p[0]) * (1 - _SLACK)] = 0
+    better = row > row[token]
+    better[token + 1 :] |= row[token + 1 :] == row[token]
+    is_outside = (weights * better).sum() / weights.sum() >= float(options.top_p[0]) + _SLACK
+    return bool(is_outside or not weights[token] > 0)
 
 
 AUDITORS = {
