@@ -1713,30 +1713,66 @@ services:
     symptom: A patch can be turned off only by a restart.
     why: The engine takes `disable` and `enable` to all of its ranks between two steps.
     uses:
-      - vllm.v1.engine.core:EngineCoreProc.input_queue
-      - vllm.v1.engine.core:EngineCore.collective_rpc
-      - vllm.v1.engine.core:EngineCore.batch_queue
-      - vllm.v1.engine.core:EngineCore.model_executor
-      - vllm.v1.executor.ray_executor:RayDistributedExecutor.forward_dag
+      - &engine_reaches_ranks
+        - vllm.v1.engine.core:EngineCoreProc.input_queue
+        - vllm.v1.engine.core:EngineCore.{batch_queue, model_executor}
+        - vllm.v1.executor.abstract:Executor.collective_rpc
+        - vllm.v1.executor.ray_executor:RayDistributedExecutor.forward_dag
     targets:
       - target: &engine_has_started vllm.v1.engine.core:EngineCoreProc.process_input_sockets
         params: [self, ...]
         wrap: ascend_patches.server.engine:take_orders
         role: bookkeeping
-      - target: vllm.v1.engine.core:EngineCoreProc._handle_client_request
+      - &engine_takes_our_requests
+        target: vllm.v1.engine.core:EngineCoreProc._handle_client_request
         params: [self, request_type, request]
         wrap: ascend_patches.server.engine:handle_request
         role: bookkeeping
 
   - id: rank_reports
-    symptom: A front end cannot see what its ranks have patched.
-    why: The engine gathers their reports for the metrics.
-    uses: [vllm.v1.engine.core:EngineCore.collective_rpc]
+    symptom: A front end cannot see what its ranks have patched, and no rank can tell the others.
+    why: >-
+      The engine gathers their reports for the metrics. What an audit finds on one rank, it takes
+      out on all, between two steps.
+    uses:
+      - *engine_reaches_ranks
+      - vllm.v1.engine.core:EngineCore.scheduler
+      - vllm.v1.core.sched.interface:SchedulerInterface.has_requests
     targets:
       - target: *engine_has_started
         params: [self, ...]
-        wrap: ascend_patches.server.engine:offer_reports
+        wrap: ascend_patches.server.rounds:start
         role: bookkeeping
+      - *engine_takes_our_requests
+
+  - id: rank_audit
+    symptom: Ranks that draw different tokens corrupt the model's answers, and nothing shows it.
+    why: >-
+      Each rank keeps a digest of some steps' tokens, for the engine to compare. A rank that has no
+      engine, or no other rank, acts on its own audit before its next step.
+    uses:
+      - vllm.distributed.parallel_state:{get_tp_group, GroupCoordinator.first_rank,
+        GroupCoordinator.world_size}
+      - vllm.v1.outputs:SamplerOutput.sampled_token_ids
+      - vllm.v1.worker.worker_base:WorkerWrapperBase.vllm_config
+      - vllm.config.vllm:VllmConfig.parallel_config
+      - vllm.config.parallel:ParallelConfig.world_size
+    targets:
+      - target: vllm.v1.worker.worker_base:WorkerWrapperBase.execute_model
+        params: [self, ...]
+        wrap: ascend_patches.server.rank:before_step
+        role: bookkeeping
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
+        when: [ascend_v1_is_known]
+        params: [self, ...]
+        wrap: ascend_patches.server.draws:after_v1
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.worker.gpu.async_utils:AsyncOutput.__init__
+        params: [self, model_runner_output, sampler_output, num_sampled_tokens, ...]
+        wrap: ascend_patches.server.draws:after_v2
+        role: bookkeeping
+        optional: true
 
   - id: metrics
     symptom: There is nothing to alert on.
