@@ -2,16 +2,21 @@
 
 import json
 import os
+import pickle
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import cloudpickle
 import torch
 
 from ascend_patches.core import runtime
@@ -21,7 +26,9 @@ from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.timing import synchronize
 from ascend_patches.harness import host_memory, scenarios
 from ascend_patches.harness.driver import Driver
-from ascend_patches.patching import audit, process
+from ascend_patches.harness.probe import Model
+from ascend_patches.patching import audit, layers, process
+from ascend_patches.server import rank, rounds
 from benchmarks import step_peers
 from benchmarks.targets import Result, Target
 
@@ -30,6 +37,7 @@ _PATCHES = {
     "v2": "v2_step,v2_penalties,v2_bad_words",
 }
 _SHARE = 0.001
+_DECODE_STEP_US = 10_000
 
 
 def _start_patched(runner: str, device: torch.device) -> Any:
@@ -54,36 +62,93 @@ def _start_patched(runner: str, device: torch.device) -> Any:
     return contender
 
 
+def _each_us(work: Callable[[], object], times: int) -> float:
+    return min(timeit.repeat(work, number=times, repeat=5)) / times * 1e6
+
+
+def _hooked(hook: Callable[..., Any], result: object) -> Callable[..., Any]:
+    """The hook as the patch layer stacks it, over a method that does nothing."""
+    service = next(each for each in process.manager().services if each.id == audit.RANKS)
+    target = next(each for each in service.targets if each.code.path == hook.__name__)
+    call = layers.stacked([layers.Layer(service.id, target, hook, 0)], lambda self: result)
+    # As the wrapper that is bound in the method's place.
+    return lambda *args, **kwargs: call(*args, **kwargs)
+
+
 def _audit_cost(contender: Any, vocab: int, device: torch.device) -> dict[str, float]:
-    """An audited step is timed until its comparison ends, as if that held the step up."""
+    """One of two ranks, whose steps wait for the host: the worst case for the audit."""
+    group = SimpleNamespace(world_size=2, first_rank=0)
+    state = SimpleNamespace(get_tp_group=lambda: group)
+    sys.modules["vllm.distributed"] = mock.Mock(parallel_state=state)
+    from ascend_patches.server import draws
+
     rng, count = random.Random(0), 256 if device.type == "cuda" else 2
     requests = [scenarios.penalised(rng, vocab, 1024, 256, 0) for _ in range(count)]
-    driver = contender.driver([replace(r, temperature=0.7, top_k=20) for r in requests], vocab)
-    logits, seconds = torch.randn(count, vocab, device=device), {}
-    for runtime.audit_share in (0, 1, 0, 1):
-        began = time.perf_counter()
+    requests = [replace(r, temperature=0.7, top_k=20, top_p=0.8) for r in requests]
+    driver, logits = contender.driver(requests, vocab), torch.randn(count, vocab, device=device)
+    tokens = SimpleNamespace(sampled_token_ids=logits.argmax(1, keepdim=True))
+    before, after = _hooked(rank.before_step, None), _hooked(draws.after_v1, tokens)
+
+    def steps_us(share: float) -> tuple[float, float]:
+        """One step at this share, and plain ones that compete with its comparisons for Python.
+
+        Return their time, and the processor time of the other threads.
+        """
+        taken, elsewhere = [], []
         for _ in range(count // 2):
-            driver.step(logits.clone())
+            synchronize(device)
+            began, others = time.perf_counter(), time.process_time() - time.thread_time()
+            for runtime.audit_share in (share, *[0] * (count // 8)):
+                driver.step(fresh.copy_(logits))
+                after(None)
+            synchronize(device)
+            taken.append(time.perf_counter() - began)
             audit._comparisons(os.getpid()).join()
-        synchronize(device)
-        seconds[runtime.audit_share] = (time.perf_counter() - began) / (count // 2)
-    assert runtime.audited, "nothing was audited"
+            elsewhere.append(time.process_time() - time.thread_time() - others)
+        return statistics.median(taken) * 1e6, statistics.mean(elsewhere) * 1e6
+
+    fresh = logits.clone()
+    *_, plain, audited = map(steps_us, (0, 1, 0, 1))
+    runtime.audit_share = 1e-9
+    assert runtime.audited[audit.RANKS], "no tokens were compared"
+    assert len(runtime.audited) > 1, "no patch was audited"
     assert not {**runtime.mismatched, **runtime.errors}, (runtime.mismatched, runtime.errors)
-    return {"step_us": seconds[0] * 1e6, "audit_us": (seconds[1] - seconds[0]) * 1e6}
+
+    patch = next(patch for patch in process.manager().patches if patch.id in runtime.audited)
+    code = next(target.code for target in patch.targets if target.role == "step")
+    wrapped = audit.audited(patch, code, lambda original: None)
+    other_us = _each_us(lambda: after(before(None)), 10_000)
+    other_us += _each_us(lambda: wrapped(None), 10_000) * (len(runtime.audited) - 1)
+    draws.forget()
+    return {
+        "step_us": plain[0] / (1 + count // 8),
+        "audit_us": audited[0] - plain[0],
+        "background_us": audited[1] - plain[1],
+        "other_step_us": other_us,
+        "round_us": _each_us(rounds.Rounds(_CORE).run_now, 20),
+    }
+
+
+def _call_rank(question: Any, non_block: bool) -> Any:
+    """The engine's work and a rank's, with vLLM's encoding both ways."""
+    return [pickle.loads(pickle.dumps(pickle.loads(cloudpickle.dumps(question))(None)))]
+
+
+_CORE = SimpleNamespace(model_executor=SimpleNamespace(collective_rpc=_call_rank))
 
 
 def _one_start(runner: str) -> dict[str, Any]:
     device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
-    vocab = scenarios.VOCAB if device.type == "cuda" else 500
+    vocab = scenarios.VOCAB if device.type == "cuda" else 600
     contender = _start_patched(runner, device)
     # A server loads vLLM's classes and Triton's compiler whether or not it checks itself.
     warm = contender.driver([scenarios.penalised(random.Random(0), vocab, 9, 9, 1)], vocab)
     warm.step(torch.randn(warm.step_rows, vocab, device=device))
     began = time.perf_counter()
-    from ascend_patches.self_check import probe, run
+    from ascend_patches.self_check import run
 
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
-    model = probe.Model(device, vocab, dtype, 32_768, frozenset({runner, "drafts"}))
+    model = Model(device, vocab, dtype, 32_768, frozenset({runner, "drafts"}))
     run.at_start(process.manager(), model, lambda own: [own])
     seconds = time.perf_counter() - began
     found = {"seconds": seconds, "verdicts": dict(runtime.verdicts)}
@@ -102,14 +167,18 @@ def _starts(runner: str) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as cold, tempfile.TemporaryDirectory() as warm:
         # The first start fills Triton's cache, so that the second one is timed without compiling.
         compiling, first, later = (_start(runner, cache) for cache in (cold, warm, warm))
+    rounds_per_step = _DECODE_STEP_US / 1e6 / rounds._PERIOD_SECONDS
+    per_step_us = (
+        _SHARE * later["audit_us"] + later["other_step_us"] + rounds_per_step * later["round_us"]
+    )
     result = {
         "benchmark": "safeguards",
         "runner": runner,
         "compiling_s": round(compiling["seconds"], 2),
         "first_s": round(first["seconds"], 2),
         "later_s": round(later["seconds"], 3),
-        "audit_share_of_step": _SHARE * later["audit_us"] / later["step_us"],
-        **{key: later[key] for key in ("audit_us", "step_us", "sparse_share", "verdicts")},
+        "audit_share_of_step": per_step_us / _DECODE_STEP_US,
+        **{key: value for key, value in later.items() if key != "seconds"},
     }
     print(result, flush=True)
     yield result
@@ -118,7 +187,7 @@ def _starts(runner: str) -> Iterator[Result]:
 SUITES = {"v1": lambda device: _starts("v1"), "v2": lambda device: _starts("v2")}
 TARGETS = [
     Target(f"{limit} over {key}", 1, lambda rows, k=key, most=limit: [most / r[k] for r in rows])
-    for key, limit in (("first_s", 5), ("later_s", 0.5), ("audit_share_of_step", 0.01))
+    for key, limit in (("first_s", 5), ("later_s", 0.5), ("audit_share_of_step", 0.001))
 ]
 
 if __name__ == "__main__":

@@ -7,6 +7,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.patch }} gave a wrong result on rank {{ $labels.rank }}."
+      - alert: AscendPatchesTokensDiffer
+        expr: max without (rank) (ascend_patches_disagreements_total) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The ranks of engine {{ $labels.engine }} drew different tokens."
       - alert: AscendPatchesFailed
         expr: ascend_patches_state{state="failed"} == 1
         labels: {severity: critical}
@@ -33,6 +38,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A vLLM server, or one of its ranks, runs unpatched.
+      - alert: AscendPatchesStale
+        expr: time() - (ascend_patches_report_timestamp_seconds > 0) > 120
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Engine {{ $labels.engine }} does not answer, so its other series are old."
       - alert: AscendPatchesFallback
         expr: ascend_patches_fallback == 1
         labels: {severity: warning}

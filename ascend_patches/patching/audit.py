@@ -3,6 +3,7 @@
 A feature's `audit.py` has `AUDITORS`, by patch function. An auditor is called in place of that
 function, with the call to make, the audit's number and the target's arguments. It makes the call,
 starts copying a few rows to the host, and returns a comparison for a background thread to run.
+What that finds waits in `findings`, since the ranks must all act on it at the same step.
 """
 
 import functools
@@ -11,9 +12,11 @@ import importlib.util
 import itertools
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from ascend_patches.core import runtime
 from ascend_patches.core.registry.records import Patch, Symbol
@@ -21,7 +24,22 @@ from ascend_patches.core.registry.records import Patch, Symbol
 Function = Callable[..., Any]
 # Returns how many values differ from the reference, or None if the rows held nothing to compare.
 Comparison = Callable[[], int | None]
+# What the comparison of the ranks' tokens is counted under.
+RANKS = "rank_audit"
 _BACKLOG = 8
+
+
+class Finding(NamedTuple):
+    patch_id: str
+    is_kernel: bool  # or else the patch's torch code
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.patch_id}: {self.cause}"
+
+
+# By patch, and whether its kernel is to blame.
+findings: dict[tuple[str, bool], Finding] = {}
 
 
 def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
@@ -37,9 +55,7 @@ def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
 
     @functools.wraps(code)
     def sometimes_audited(original: Function, *args: Any, **kwargs: Any) -> Any:
-        step, share = next(steps), runtime.audit_share
-        # By count and not by chance, which would draw from somebody's generator.
-        if int((step + 1) * share) == int(step * share) or _comparisons(os.getpid()).full():
+        if not is_due(step := next(steps)):
             return code(original, *args, **kwargs)
         results, in_step = [], False
         # By the time of the comparison, an earlier one may have taken the kernel out.
@@ -53,61 +69,70 @@ def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
             return results[0]
 
         try:
-            comparison = auditor(call, int(step * share), *args, **kwargs)
+            comparison = auditor(call, int(step * runtime.audit_share), *args, **kwargs)
             if comparison:
-                _comparisons(os.getpid()).put_nowait((patch, comparison, is_kernel))
+                in_background(patch.id, functools.partial(_judge, patch.id, is_kernel, comparison))
         except Exception as error:
             if in_step:
                 raise
-            _give_up(patch, error)
+            give_up(patch.id, error)
         return results[0] if results else call()
 
     return sometimes_audited
 
 
+def is_due(step: int) -> bool:
+    # By count and not by chance, which would draw from somebody's generator.
+    share = runtime.audit_share
+    if int((step + 1) * share) == int(step * share) or _comparisons(os.getpid()).full():
+        return False
+    # A graph would repeat the copies at each replay, and its event cannot be waited for.
+    devices = filter(None, map(sys.modules.get, ("torch_npu.npu", "torch.cuda")))
+    return not any(each.is_initialized() and each.is_current_stream_capturing() for each in devices)
+
+
+def in_background(name: str, work: Callable[[], object]) -> None:
+    # The audit of a patch inside this one may have taken the last place.
+    with suppress(queue.Full):
+        _comparisons(os.getpid()).put_nowait((name, work))
+
+
+def give_up(name: str, error: Exception) -> None:
+    """An audit that fails must not take a step with it. Its message may quote a user's tokens."""
+    runtime.count("errors", name)
+    if runtime.errors[name] == 1:
+        runtime.logger.warning(
+            "ascend_patches: an audit of %s failed with %s.", name, type(error).__name__
+        )
+
+
 @functools.cache
-def _comparisons(pid: int) -> "queue.Queue[tuple[Patch, Comparison, bool]]":
+def _comparisons(pid: int) -> "queue.Queue[tuple[str, Callable[[], object]]]":
     """One for each process, since a fork leaves the thread behind."""
-    waiting: queue.Queue[tuple[Patch, Comparison, bool]] = queue.Queue(_BACKLOG)
+    waiting: queue.Queue[tuple[str, Callable[[], object]]] = queue.Queue(_BACKLOG)
 
     def compare_forever() -> None:
         while True:
-            _compare(*waiting.get())
+            name, work = waiting.get()
+            try:
+                work()
+            except Exception as error:
+                give_up(name, error)
+            del work  # with its copies
             waiting.task_done()
 
     threading.Thread(target=compare_forever, name="ascend_patches.audit", daemon=True).start()
     return waiting
 
 
-def _compare(patch: Patch, comparison: Comparison, is_kernel: bool) -> None:
-    try:
-        wrong = comparison()
-    except Exception as error:
-        return _give_up(patch, error)
+def _judge(patch_id: str, is_kernel: bool, comparison: Comparison) -> None:
+    wrong = comparison()
     if wrong:
         # The log may be read by others, so it gets no token and no logit.
-        problem = f"the audit found {wrong} value(s) that differ from the reference"
-        if is_kernel:
-            # Both back ends give the same tokens, so the ranks need not switch together.
-            runtime.demote(str(patch.operation), problem)
-        runtime.note_fallback(patch.id, problem)
-        runtime.count("mismatched", patch.id)
-        cure = (
-            "Its kernel is out of service"
-            if is_kernel
-            else f"Run `ascend-patches disable {patch.id}`"
-        )
-        runtime.logger.error(
-            "ascend_patches: %s: %s. %s. Please report it.", patch.id, problem, cure
-        )
+        cause = f"the audit found {wrong} value(s) that differ from the reference"
+        findings[patch_id, is_kernel] = finding = Finding(patch_id, is_kernel, cause)
+        runtime.note_fallback(patch_id, cause)
+        runtime.count("mismatched", patch_id)
+        runtime.logger.error("ascend_patches: %s. Please report it.", finding)
     if wrong is not None:
-        runtime.count("audited", patch.id)
-
-
-def _give_up(patch: Patch, error: Exception) -> None:
-    """An audit that fails must not take a step with it. Its message may quote a user's tokens."""
-    runtime.count("errors", patch.id)
-    if runtime.errors[patch.id] == 1:
-        runtime.logger.warning(
-            "ascend_patches: an audit of %s failed with %s.", patch.id, type(error).__name__
-        )
+        runtime.count("audited", patch_id)

@@ -6,18 +6,23 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 from ascend_patches.core import files, runtime
-from ascend_patches.errors import summarise
-from ascend_patches.patching import live_files
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.gates import decide, holds
+from ascend_patches.core.registry.records import Patch
+from ascend_patches.core.settings import Settings
+from ascend_patches.errors import PatchError, summarise
+from ascend_patches.patching import audit, live_files
 from ascend_patches.patching.detect import software_versions
 from ascend_patches.patching.manager import Manager
 
 _INTERVAL_SECONDS = 1.0
 # An unchanged report is written this often, so that its time shows that the worker lives.
 _HEARTBEAT_SECONDS = 10
+_STALE_SECONDS = 3 * _HEARTBEAT_SECONDS
 
 
 @functools.cache
@@ -47,16 +52,57 @@ def report_of(manager: Manager) -> dict[str, Any]:
         "rank": _rank(),
         "is_worker": _is_a_worker(),
         "versions": software_versions(manager.facts),
-        "patches": list(map(asdict, manager.snapshot())),
+        "patches": [
+            vars(record) | relevance
+            for record, relevance in zip(
+                manager.snapshot(), _relevances(manager, manager.facts), strict=True
+            )
+        ],
+        "refused": dict(manager.refused),
+        "token_checks": runtime.audited[audit.RANKS],
+        "disagreements": runtime.mismatched[audit.RANKS],
     }
 
 
-def reports() -> list[dict[str, Any]]:
-    found = []
-    for path in live_files.held(".json"):
-        with suppress(OSError, ValueError):
-            found.append(files.read_json(path))
-    return sorted(found, key=lambda report: (report["parent"], report["rank"] or 0))
+def relevance_of(patch: Patch, facts: Facts) -> dict[str, Any]:
+    """Why this release never calls the patch, and whether it would be skipped if turned on."""
+    return {
+        "unused": next((each.reason for each in patch.unused if holds(each.when, facts)), None),
+        "is_for_others": decide(patch, facts, Settings()).state == "skipped",
+    }
+
+
+def reports(all_users: bool = False) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return the living processes' reports, and why any of those processes cannot be trusted."""
+    found, problems = [], []
+    for path in live_files.held(".json", all_users):
+        process = f"process {path.stem.partition('-')[0]}"
+        try:
+            report = files.read_json(path)
+            written = datetime.strptime(report["time"], "%Y-%m-%dT%H:%M:%S%z")
+            age = int(time.time() - written.timestamp())
+            if report["disagreements"]:
+                problems.append(f"{process}: the ranks of its engine drew different tokens.")
+        except FileNotFoundError:
+            continue  # it has just ended
+        except (OSError, ValueError, KeyError, TypeError, PatchError) as error:
+            problems.append(
+                f"{process}: its report cannot be read ({summarise(error)}). Run the version of "
+                "ascend-patches that the server has."
+            )
+            continue
+        if age > _STALE_SECONDS:
+            problems.append(
+                f"{process}: its report is {age} seconds old, so it is frozen, or cannot write "
+                f"to {path.parent}."
+            )
+        found.append({**report, "age_seconds": age})
+    return sorted(found, key=lambda report: (report["parent"], report["rank"] or 0)), problems
+
+
+@functools.lru_cache(maxsize=1)
+def _relevances(manager: Manager, facts: Facts) -> list[dict[str, Any]]:
+    return [relevance_of(patch, facts) for patch in manager.patches]
 
 
 def _report_forever(manager: Manager, inherited_rank: int | None) -> None:

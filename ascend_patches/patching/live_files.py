@@ -38,9 +38,10 @@ def claim() -> Path:
     return lock
 
 
-def held(suffix: str) -> Iterator[Path]:
+def held(suffix: str, all_users: bool = False) -> Iterator[Path]:
     """Find the living processes' files of one kind, and clear away what dead ones left."""
-    for lock in sorted(_root().glob("ascend_patches-*/*.lock")):
+    users = "*" if all_users else os.getuid()
+    for lock in sorted(_root().glob(f"ascend_patches-{users}/*.lock")):
         # A process may end at any point, and another user's folder may be closed to us.
         with suppress(OSError):
             if not _is_ours(lock):
@@ -53,7 +54,7 @@ def held(suffix: str) -> Iterator[Path]:
 
 def _root() -> Path:
     # Not TMPDIR: a server and the operator's shell seldom share it.
-    return Path(os.environ.get("ASCEND_PATCHES_LIVE_DIR") or "/tmp")
+    return Path(os.environ.get("ASCEND_PATCHES_LIVE_DIR") or "/tmp").expanduser()
 
 
 def _is_ours(lock: Path) -> bool:

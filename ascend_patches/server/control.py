@@ -1,11 +1,14 @@
 """Carries one order from the command line to an engine on this host, and its answer back.
 
-It is a Unix socket in the live folder, which takes orders from the server's own user alone.
+It is a Unix socket in the live folder, which takes orders from the server's own user alone. The
+engine sends an empty line before it changes anything, and changes nothing if that fails. So a
+sender that has stopped listening, with no such line, knows that its order will never be obeyed.
 """
 
 import json
 import os
 import socket
+import socketserver
 import struct
 import threading
 import time
@@ -18,28 +21,59 @@ from ascend_patches.core import runtime
 from ascend_patches.patching import live_files
 
 Message = dict[str, Any]
-ANSWER_SECONDS = 60
+# Gets the order, and a function to call before any change, which raises if the sender has gone.
+Obey = Callable[[Message, Callable[[], object]], Message]
+_ANSWER_SECONDS = 60
 _LONGEST_LINE = 1 << 16
 _CHECK_SECONDS = 1
-
-
-def listen(obey: Callable[[Message], Message]) -> None:
-    threading.Thread(
-        target=_listen, args=(obey,), name="ascend_patches.control", daemon=True
-    ).start()
+_NO_ANSWER = "its engine, or one of its ranks, does not answer. The order is withdrawn"
 
 
 def send(path: Path, order: Message) -> Message:
     with socket.socket(socket.AF_UNIX) as connection, _short(path) as address:
-        connection.settimeout(ANSWER_SECONDS)
+        connection.settimeout(_ANSWER_SECONDS)
         connection.connect(address)
         connection.sendall(json.dumps(order).encode() + b"\n")
-        with connection.makefile("rb") as answers:
-            answer: Message = json.loads(answers.readline(_LONGEST_LINE))
-    return answer
+        received = b""
+        with suppress(ConnectionError):
+            with suppress(TimeoutError):
+                while part := connection.recv(_LONGEST_LINE):
+                    received += part
+            # What was sent before this can still be read, and nothing can be sent after it.
+            connection.shutdown(socket.SHUT_RD)
+            received += connection.recv(_LONGEST_LINE)
+    if received.strip():
+        return dict(json.loads(received))
+    return {"under_way": True} if received else {"refusal": _NO_ANSWER}
 
 
-def _listen(obey: Callable[[Message], Message]) -> None:
+def listen(obey: Obey) -> None:
+    class Handler(socketserver.StreamRequestHandler):
+        timeout = _ANSWER_SECONDS
+
+        def handle(self) -> None:
+            with suppress(OSError, ValueError):
+                self.wfile.write(json.dumps(self.answer()).encode() + b"\n")
+
+        def answer(self) -> Message:
+            order = json.loads(self.rfile.readline(_LONGEST_LINE))
+            credentials = self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            # File modes do not bind root.
+            if struct.unpack("iII", credentials)[1] != os.getuid():
+                return {"refusal": f"only its own user (uid {os.getuid()}) may switch its patches"}
+            return obey(order, lambda: self.wfile.write(b"\n"))
+
+    threading.Thread(
+        target=_serve_forever, args=(Handler,), name="ascend_patches.control", daemon=True
+    ).start()
+
+
+class _Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    timeout = _CHECK_SECONDS
+
+
+def _serve_forever(handler: type[socketserver.BaseRequestHandler]) -> None:
     lock, failing = None, False
     while True:
         try:
@@ -47,16 +81,11 @@ def _listen(obey: Callable[[Message], Message]) -> None:
                 lock = live_files.claim()
             path = lock.with_suffix(".sock")
             path.unlink(missing_ok=True)
-            with socket.socket(socket.AF_UNIX) as listener:
-                with _short(path) as address:
-                    listener.bind(address)
+            with _short(path) as address, _Server(address, handler) as server:
                 path.chmod(0o600)
-                listener.listen()
-                listener.settimeout(_CHECK_SECONDS)
                 failing = False
                 while path.exists() and lock.exists():
-                    with suppress(OSError, ValueError):
-                        _serve(listener.accept()[0], obey)
+                    server.handle_request()
         except OSError as error:
             if not failing:
                 runtime.logger.warning(
@@ -66,21 +95,6 @@ def _listen(obey: Callable[[Message], Message]) -> None:
                 )
             failing = True
             time.sleep(_CHECK_SECONDS)
-
-
-def _serve(connection: socket.socket, obey: Callable[[Message], Message]) -> None:
-    with connection, connection.makefile("rb") as orders:
-        connection.settimeout(_CHECK_SECONDS)
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        order = json.loads(orders.readline(_LONGEST_LINE))
-        # File modes do not bind root.
-        if struct.unpack("iII", credentials)[1] != os.getuid():
-            answer = {"refusal": f"only its own user (uid {os.getuid()}) may switch its patches"}
-        elif not isinstance(order, dict):
-            answer = {"refusal": "the order is not understood"}
-        else:
-            answer = obey(order)
-        connection.sendall(json.dumps(answer).encode() + b"\n")
 
 
 @contextmanager

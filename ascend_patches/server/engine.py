@@ -1,71 +1,48 @@
 """The engine core, which alone reaches every rank on every node, and does so between steps."""
 
-import json
 import logging
 import sys
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, TimeoutError
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
-from ascend_patches.errors import summarise
+from ascend_patches.errors import PatchError, summarise
 from ascend_patches.server import control
 from ascend_patches.server.control import Message
 
-# The name under which a front end calls for the ranks' reports.
-REPORTS = "ascend_patches_reports"
 _OUR_REQUEST = object()
+# Set by each request that the engine gets, so that an idle one can leave its ranks asleep.
+has_been_used = threading.Event()
 
 
-def offer_reports(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-    # As text: a value that vLLM cannot encode would end the thread that sends all of its outputs.
-    setattr(self, REPORTS, lambda: json.dumps(_ask_ranks(self, "report")))
-    return original(self, *args, **kwargs)
-
-
-def take_orders(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-    def obey(order: Message) -> Message:
-        answer: Future[Message] = Future()
-        self.input_queue.put_nowait((_OUR_REQUEST, (order, answer)))
-        try:
-            return answer.result(control.ANSWER_SECONDS - 10)
-        except TimeoutError:
-            if answer.cancel():
-                return {"refusal": "its engine is busy, and nothing was changed. Try again"}
-            return answer.result()
-
-    control.listen(obey)
-    return original(self, *args, **kwargs)
+def between_steps(core: Any, task: Callable[[], Any]) -> Future[Any]:
+    """Give the engine's own thread a task. A PatchError from it stops the engine."""
+    outcome: Future[Any] = Future()
+    core.input_queue.put_nowait((_OUR_REQUEST, (task, outcome)))
+    return outcome
 
 
 def handle_request(original: Any, self: Any, request_type: Any, request: Any) -> Any:
     if request_type is not _OUR_REQUEST:
+        has_been_used.set()
         return original(self, request_type, request)
-    order, answer = request
-    if answer.set_running_or_notify_cancel():
-        try:
-            answer.set_result(_switch(self, str(order["id"]), bool(order["enable"])))
-        except Exception as error:
-            answer.set_result({"refusal": summarise(error)})
+    task, outcome = request
+    try:
+        outcome.set_result(task())
+    except PatchError:
+        raise
+    except Exception as error:
+        outcome.set_exception(error)
     return None
 
 
-def _switch(core: Any, patch_id: str, enable: bool) -> Message:
-    """Every rank is asked first, so that all of them switch or none does."""
-    # Ray's compiled graph runs a step apart from other calls, so nothing orders the two.
-    if getattr(core.model_executor, "forward_dag", None) and core.batch_queue:
-        return {"refusal": "its Ray executor has steps under way. Try again when it is idle"}
-    for rank, objection in enumerate(_ask_ranks(core, "objection", patch_id, enable)):
-        if objection != "":
-            return {"refusal": objection or f"rank {rank} does not answer, or runs unpatched"}
-    states = _ask_ranks(core, "switch", patch_id, enable)
-    if None in states:
-        _ask_ranks(core, "switch", patch_id, not enable)
-        return {"refusal": f"rank {states.index(None)} failed to switch. Its log says why"}
-    return {"states": states}
+def ask_ranks(core: Any, question: str, *arguments: Any, wait: bool = True) -> Any:
+    """Return each rank's answer from `server.rank`, or without `wait`, a future of those.
 
-
-def _ask_ranks(core: Any, question: str, *arguments: Any) -> list[Any]:
-    """A rank that cannot answer gives None: an error would put vLLM's replies out of order."""
+    A rank that cannot answer gives None: an error would put vLLM's replies out of order.
+    """
 
     # Nested, so that it is sent whole to a node that may lack this package.
     def ask(worker: object) -> Any:
@@ -81,4 +58,37 @@ def _ask_ranks(core: Any, question: str, *arguments: Any) -> list[Any]:
             )
         return None
 
-    return list(core.collective_rpc(ask))
+    return core.model_executor.collective_rpc(ask, non_block=not wait)
+
+
+def can_order(core: Any) -> bool:
+    """Ray's compiled graph runs a step apart from other calls, so nothing orders the two."""
+    return not (getattr(core.model_executor, "forward_dag", None) and core.batch_queue)
+
+
+def take_orders(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    def obey(order: Message, commit: Callable[[], object]) -> Message:
+        try:
+            switch = partial(_switch, self, str(order["id"]), bool(order["enable"]), commit)
+            return dict(between_steps(self, switch).result())
+        except Exception as error:
+            return {"refusal": summarise(error)}
+
+    control.listen(obey)
+    return original(self, *args, **kwargs)
+
+
+def _switch(core: Any, patch_id: str, enable: bool, commit: Callable[[], object]) -> Message:
+    """Every rank is asked first, so that all of them switch or none does."""
+    if not can_order(core):
+        return {"refusal": "its Ray executor has steps under way. Try again when it is idle"}
+    for rank, objection in enumerate(ask_ranks(core, "objection", patch_id, enable)):
+        if objection != "":
+            return {"refusal": objection or f"rank {rank} does not answer, or runs unpatched"}
+    commit()
+    has_been_used.set()
+    states = ask_ranks(core, "switch", patch_id, enable)
+    if None in states:
+        ask_ranks(core, "switch", patch_id, not enable)
+        return {"refusal": f"rank {states.index(None)} failed to switch. Its log says why"}
+    return {"states": states}

@@ -1,4 +1,4 @@
-"""The `ascend_patches_*` series on vLLM's own /metrics. The ranks are asked only at a scrape."""
+"""The `ascend_patches_*` series on vLLM's own /metrics. A scrape asks only the engines."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from ascend_patches.server.engine import REPORTS
+from ascend_patches.server.rounds import REPORTS
 
 # An engine answers between steps. After a longer step, the scrape gets the reports before.
 _WAIT_SECONDS = 2
@@ -23,14 +23,24 @@ _COUNTERS = {
     "audits": ("audited", "Steps that the audit compared with the reference."),
     "audit_mismatches": ("mismatches", "Audited steps that differed from the reference."),
 }
+_RANK_COUNTERS = {
+    "token_checks": "Steps whose tokens the rank offered for comparison with the other ranks'.",
+    "disagreements": "Times that the engine found that its ranks drew different tokens.",
+}
 Reports = list[dict[str, Any] | None]
 
 
 def expose(original: Any, self: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
     """Add to the route's response: with several API servers, it ignores what is registered."""
 
-    def get(*args: Any, **kwargs: Any) -> Any:
-        return lambda endpoint: type(app).get(app, *args, **kwargs)(_with_our_series(endpoint))
+    def get(path: str, **options: Any) -> Any:
+        def add_routes(endpoint: Callable[[Request], Response]) -> None:
+            ours = _with_our_series(endpoint)
+            type(app).get(app, path, **options)(ours)
+            # vLLM would answer this from its registry alone.
+            type(app).get(app, f"{path}/", **options | {"include_in_schema": False})(ours)
+
+        return add_routes
 
     app.get = get
     try:
@@ -98,6 +108,10 @@ class Collector:
             key: CounterMetricFamily(f"ascend_patches_{name}", text, labels=where)
             for name, (key, text) in _COUNTERS.items()
         }
+        of_ranks = {
+            name: CounterMetricFamily(f"ascend_patches_{name}", text, labels=_WHERE)
+            for name, text in _RANK_COUNTERS.items()
+        }
         for engine, (when, reports) in list(self.engines.items()):
             answered.add_metric([str(engine)], when)
             for number, report in enumerate(reports):
@@ -106,6 +120,8 @@ class Collector:
                 if report is None:
                     continue
                 info.add_metric([*rank, *(report["versions"].get(v) or "" for v in _VERSIONS)], 1)
+                for name, counter in of_ranks.items():
+                    counter.add_metric(rank, report[name])
                 for patch in report["patches"]:
                     labels = [*rank, patch["id"]]
                     state.add_metric([*labels, patch["state"]], 1)
@@ -116,4 +132,13 @@ class Collector:
                         fallback.add_metric(labels, patch["fallback"] is not None)
                         for key, counter in counters.items():
                             counter.add_metric(labels, patch[key])
-        yield from (answered, up, info, state, backend, fallback, *counters.values())
+        yield from (
+            answered,
+            up,
+            info,
+            state,
+            backend,
+            fallback,
+            *counters.values(),
+            *of_ranks.values(),
+        )

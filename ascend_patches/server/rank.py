@@ -1,15 +1,85 @@
 """What each rank answers when its engine asks, between two steps."""
 
-from typing import Any
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from ascend_patches.core import runtime
-from ascend_patches.patching import live, process
+from ascend_patches.errors import PatchError
+from ascend_patches.patching import audit, live, process
+from ascend_patches.patching.audit import Finding
 
 _DISABLED = "turned off by `ascend-patches disable`, until `enable` or a restart"
+# It is loaded with a model runner, in the ranks that audit their draws.
+_DRAWS = "ascend_patches.server.draws"
+_has_an_engine = False
 
 
-def report() -> dict[str, Any]:
-    return live.report_of(process.manager())
+class News(NamedTuple):
+    report: dict[str, Any]
+    findings: list[Finding]
+    # These stay out of the report, which others may read: a digest can give a token away.
+    digests: dict[Any, int]
+
+
+def news() -> News:
+    global _has_an_engine
+    _has_an_engine = True
+    digests = sys.modules[_DRAWS].digests() if _DRAWS in sys.modules else {}
+    return News(live.report_of(process.manager()), list(audit.findings.values()), digests)
+
+
+def suspects(cause: str) -> list[Finding]:
+    """What has served, and can go with no loss but speed."""
+    manager, found = process.manager(), []
+    for patch, record in zip(manager.patches, manager.snapshot(), strict=True):
+        if record.state == "applied" and record.calls and not patch.restart:
+            found += [Finding(patch.id, True, cause)] * (record.backend == "triton")
+            found += [Finding(patch.id, False, cause)] * (patch.effect == "speed")
+    return found
+
+
+def take_out(findings: Iterable[tuple[str, bool, str]], disagreement: str = "") -> str:
+    """Return why the engine must stop, if it must."""
+    manager = process.manager()
+    if disagreement:
+        runtime.count("mismatched", audit.RANKS)
+        runtime.logger.error("ascend_patches: %s. Please report it.", disagreement)
+    if _DRAWS in sys.modules:
+        sys.modules[_DRAWS].forget()
+    operations = {patch.id: patch.operation for patch in manager.patches}
+    for patch_id, is_kernel, cause in findings:
+        runtime.note_fallback(patch_id, cause)
+        if is_kernel:
+            runtime.demote(str(operations[patch_id]), cause)
+            runtime.logger.error(
+                "ascend_patches: the kernel of %s is out of service: %s.", patch_id, cause
+            )
+        else:
+            try:
+                manager.lose(patch_id, cause)
+            except PatchError as error:
+                return str(error)
+        audit.findings.pop((patch_id, is_kernel), None)
+    return ""
+
+
+def before_step(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Act on a finding where no order is needed, or none will come."""
+    if audit.findings:
+        findings = list(audit.findings.values())
+        if self.vllm_config.parallel_config.world_size == 1:
+            if error := take_out(findings):
+                raise PatchError(f"ascend_patches stops the engine: {error}")
+        elif not _has_an_engine:
+            message = (
+                f"ascend_patches stops this rank: {findings[0]}, and no engine can take it out on "
+                "all ranks at the same step. Run `ascend-patches verify`, and please report it."
+            )
+            runtime.logger.error("%s", message)
+            # vLLM only logs an Exception, on a rank whose output it does not read.
+            raise SystemExit(message)
+    return original(self, *args, **kwargs)
 
 
 def objection(patch_id: str, enable: bool) -> str:

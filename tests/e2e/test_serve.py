@@ -2,9 +2,7 @@
 
 import random
 import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import httpx
 import psutil
@@ -15,7 +13,7 @@ from tests.e2e import judge, scenarios
 from tests.e2e.engines import Engine, release, release_is
 from tests.e2e.odd_requests import ODD_REQUESTS
 from tests.e2e.operating import processes
-from tests.e2e.operating.conftest import eventually, free_address
+from tests.e2e.operating.conftest import Server, eventually
 from tests.e2e.options import OPTIONS
 from tests.e2e.requests import Answer, Completion
 
@@ -27,39 +25,23 @@ _CHIP, _RANKS = {"0.18": ("310p", 1), "0.26": ("310p", 2)}.get(release(), ("910b
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("serve"), free_address()
-    tiny_model.write_model(folder / "tiny")
-    command = [sys.executable, "-m", "ascend_patches_testbed.serve", "tiny", f"--chip={_CHIP}"]
-    command += [f"--tensor-parallel-size={_RANKS}", f"--port={address.partition(':')[2]}"]
-    command += ["--model-runner=v2"] if release_is(">=0.35") else []
-    env = processes.clean_environment() | dict.fromkeys(
-        ("ASCEND_PATCHES_LIVE_DIR", "XDG_CACHE_HOME"), str(folder)
-    )
-    # The server drops a connection after it has refused a request on it.
-    client = {"headers": {"Connection": "close"}, "trust_env": False, "timeout": 240}
-    log, ready = folder / "serve.log", "Application startup complete"
-
-    def complete(request):
-        body = {"model": "tiny", "prompt": request.prompt, "return_token_ids": True}
-        reply = http.post("/v1/completions", json=body | request.options)
-        if reply.status_code == httpx.codes.BAD_REQUEST:
-            return Answer(refusal=reply.json()["error"]["message"])
-        assert reply.is_success, reply.text + processes.tail(log)
-        choices = reply.json()["choices"]
-        return Answer([Completion(c["token_ids"], c["finish_reason"], c["text"]) for c in choices])
-
-    with (
-        processes.started(command, env, log) as process,
-        httpx.Client(base_url=f"http://{address}", **client) as http,
-    ):
-        eventually(lambda: ready in log.read_text() or process.poll() is not None, 600)
-        assert ready in log.read_text(), processes.tail(log)
-        yield SimpleNamespace(process=process, log=log, complete=complete)
+    folder = tmp_path_factory.mktemp("serve")
+    with Server(folder, _CHIP, _RANKS, ASCEND_PATCHES_AUDIT="1").running() as running:
+        yield running
 
 
 @pytest.fixture
 def complete(server):
-    return server.complete
+    def complete(request):
+        body = {"model": "tiny", "prompt": request.prompt, "return_token_ids": True}
+        reply = server.http.post("/v1/completions", json=body | request.options)
+        if reply.status_code == httpx.codes.BAD_REQUEST:
+            return Answer(refusal=reply.json()["error"]["message"])
+        assert reply.is_success, reply.text + processes.tail(server.log)
+        choices = reply.json()["choices"]
+        return Answer([Completion(c["token_ids"], c["finish_reason"], c["text"]) for c in choices])
+
+    return complete
 
 
 def test_every_port_of_the_server_listens_on_loopback_only(server):
@@ -74,13 +56,20 @@ def test_every_self_check_passes_in_a_real_worker(server):
     assert ("v2_step" if release_is(">=0.35") else "v1_grammar_mask") in " ".join(verdicts)
 
 
-def test_concurrent_clients_each_get_the_references_answer(complete):
+def test_concurrent_clients_each_get_the_references_answer(server, complete):
     options = [o for o in OPTIONS if o.in_mixes and not any(x in o.name for x in _OFFLINE_ONLY)]
     requests = scenarios.crowd(random.Random(0), options, 12, long_share=0.3)
     with ThreadPoolExecutor(8) as clients:
         answers = list(clients.map(complete, requests))
     assert [answer.refusal for answer in answers if answer.refusal] == []
     judge.check_distribution(judge.check_all(requests, answers, Engine("serve")).places)
+    # Every step was audited, and right ones raise no alarm.
+    assert eventually(lambda: sum(server.series("audits_total")))
+    assert _RANKS == 1 or eventually(lambda: min(server.series("token_checks_total")))
+    assert server.series("disagreements_total") == [0] * _RANKS
+    assert not re.search("the audit found|an audit of", server.log.read_text()), processes.tail(
+        server.log
+    )
 
 
 def test_a_stop_id_past_the_vocabulary_is_refused_and_the_server_goes_on(complete):

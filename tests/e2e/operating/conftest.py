@@ -16,6 +16,7 @@ from tests.e2e.operating import processes
 
 ROOT = Path(__file__).parents[3]
 RUNNER = "v2" if version("vllm").startswith("0.35") else "v1"
+FAULTY, _TESTBED = f"{__package__}.faulty_server", "ascend_patches_testbed.serve"
 
 
 def free_address():
@@ -33,35 +34,45 @@ def eventually(read, seconds=60):
 
 
 class Server:
-    def __init__(self, folder, **settings):
+    """`vllm serve` with the tiny model, on loopback. `settings` are environment variables."""
+
+    def __init__(self, folder, chip="910b", ranks=2, program=_TESTBED, **settings):
         self.folder, self.address, self.log = folder, free_address(), folder / "serve.log"
-        self.http = httpx.Client(base_url=f"http://{self.address}", trust_env=False, timeout=90)
+        # The server drops a connection after it has refused a request on it.
+        client = {"headers": {"Connection": "close"}, "trust_env": False, "timeout": 240}
+        self.http = httpx.Client(base_url=f"http://{self.address}", **client)
+        self.arguments = [sys.executable, "-m", program, "tiny", f"--chip={chip}"]
+        self.arguments += [f"--tensor-parallel-size={ranks}", f"--model-runner={RUNNER}"]
         self.env = {
             **processes.clean_environment(),
             "PYTHONPATH": os.pathsep.join((str(ROOT), os.environ["PYTHONPATH"])),
+            "VLLM_NO_USAGE_STATS": "1",
             "ASCEND_PATCHES_LIVE_DIR": str(folder),
             "XDG_CACHE_HOME": str(folder),
             **settings,
         }
 
     @contextlib.contextmanager
+    def started(self):
+        """It may be started again, with the cache that it left."""
+        if not (self.folder / "tiny").exists():
+            tiny_model.write_model(self.folder / "tiny")
+        command = [*self.arguments, f"--port={self.address.partition(':')[2]}"]
+        with processes.started(command, self.env, self.log) as self.process:
+            yield self
+
+    @contextlib.contextmanager
     def running(self):
-        (model := self.folder / "model").mkdir()
-        tiny_model.write_model(model)
-        command = [sys.executable, "-m", f"{__package__}.faulty_server", model]
-        command += [
-            "--served-model-name=tiny",
-            "--tensor-parallel-size=2",
-            "--model-runner",
-            RUNNER,
-        ]
-        with processes.started(
-            [*command, "--port", self.address.split(":")[1]], self.env, self.log
-        ) as process:
-            ready = "Application startup complete"
-            eventually(lambda: ready in self.log.read_text() or process.poll() is not None, 600)
+        ready = "Application startup complete"
+        with self.started():
+            eventually(lambda: ready in self.log.read_text() or self.process.poll(), 600)
             assert ready in self.log.read_text(), processes.tail(self.log)
             yield self
+
+    def series(self, name, path="/metrics"):
+        """The values of `ascend_patches_<name>`, for all labels."""
+        lines = self.http.get(path).text.splitlines()
+        return [float(x.split()[-1]) for x in lines if x.startswith(f"ascend_patches_{name}{{")]
 
     def command(self, *arguments):
         command = [sys.executable, "-m", "ascend_patches", *arguments, "--json"]
@@ -86,7 +97,8 @@ class Server:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("serve"), ASCEND_PATCHES_AUDIT="0.25").running() as running:
+    folder = tmp_path_factory.mktemp("serve")
+    with Server(folder, program=FAULTY, ASCEND_PATCHES_AUDIT="0.25").running() as running:
         yield running
 
 

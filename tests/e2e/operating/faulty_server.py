@@ -1,4 +1,8 @@
-"""The testbed's server, whose penalties kernel is wrong on rank N while `fault.N` exists."""
+"""The testbed's server, with faults that files in its folder turn on.
+
+While `fault.N` exists, rank N's penalties kernel is wrong. While `drift.N` does, that rank takes
+more random numbers than the others.
+"""
 
 import sys
 from pathlib import Path
@@ -10,14 +14,25 @@ from tests.e2e.operating.processes import record_reached_targets
 from tests.support import sabotage
 
 
-def is_faulty():
-    return Path(f"fault.{sys.modules['torch'].distributed.get_rank()}").exists()
+def is_faulty(kind="fault"):
+    return Path(f"{kind}.{sys.modules['torch'].distributed.get_rank()}").exists()
 
 
 def spoil(logits, launch):
     logits[:, 500] += 1  # a token that the model never says
 
 
+def drift(before_step, _, args, kwargs):
+    if is_faulty("drift"):
+        sys.modules["torch"].rand(1)
+        sys.modules["numpy"].random.rand()
+    return before_step(*args, **kwargs)
+
+
+wrapt.register_post_import_hook(
+    lambda rank: wrapt.wrap_function_wrapper(rank, "before_step", drift),
+    "ascend_patches.server.rank",
+)
 wrapt.register_post_import_hook(
     lambda _: sabotage.sabotaged(spoil, is_faulty).start(), "ascend_patches.device.launch"
 )

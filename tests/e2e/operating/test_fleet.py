@@ -1,10 +1,12 @@
-"""These share one server, and the last of them breaks its kernel."""
+"""These share one server, and the last of them break it."""
 
+import contextlib
 import itertools
 import subprocess
 from collections import Counter
 from importlib.metadata import version
 
+import httpx
 import pytest
 from ascend_patches_testbed import tiny_model
 
@@ -43,7 +45,9 @@ def test_prometheus_sees_both_ranks_on_vllms_own_port(server, prometheus):
     assert prometheus(f'ascend_patches_state{{patch="{PATCH}",state="applied"}}', 2)
     assert prometheus(f'ascend_patches_backend{{patch="{PATCH}",backend="triton"}}', 2)
     assert prometheus(f'ascend_patches_audits_total{{patch="{PATCH}"}} >= 3', 2)
+    assert prometheus("ascend_patches_token_checks_total >= 3", 2)
     assert prometheus("absent(ALERTS)", 1)
+    assert server.series("up", "/metrics/") == [1, 1]
     info = prometheus("ascend_patches_info", 2)[1]
     assert (info["vllm"], info["chip"]) == (version("vllm"), "Ascend910B3")
     ours = [
@@ -60,19 +64,22 @@ def test_the_probe_passes_and_each_rank_has_logged_its_verdict(server):
 
 
 def test_a_patch_goes_off_and_on_at_one_step_on_both_ranks_under_a_request(server):
-    def calls():
-        lines = server.http.get("/metrics").text.splitlines()
-        return [float(x.split()[-1]) for x in lines if "_calls_total{" in x and f'"{PATCH}"' in x]
+    def calls_when(state):
+        def in_that_state():
+            ranks = server.ranks(PATCH)
+            return all(rank["state"] == state for rank in ranks) and [r["calls"] for r in ranks]
 
-    before, stream = calls(), server.words(150)
+        return eventually(in_that_state)
+
+    before, stream = calls_when("applied"), server.words(150)
     words = list(itertools.islice(stream, 3))
     assert server.command("disable", PATCH)[1]["engines"][0]["states"] == ["disabled"] * 2
-    while_off = calls()
-    words += itertools.islice(stream, int(while_off[0] - before[0]) + 5)
-    assert calls() == while_off
+    while_off = calls_when("disabled")
+    words += itertools.islice(stream, while_off[0] - before[0] + 5)
+    assert calls_when("disabled") == while_off
     assert server.command("enable", PATCH)[1]["engines"][0]["states"] == ["applied"] * 2
     assert [*words, *stream] == right_words(150)
-    first, second = calls()
+    first, second = eventually(lambda: len(set(calls := calls_when("applied"))) == 1 and calls)
     assert while_off[0] < first == second < before[0] + 150
 
 
@@ -89,6 +96,22 @@ def test_a_kernel_that_goes_wrong_in_service_is_found_taken_out_and_alerted_on(s
     assert list(server.words(12)) == right_words(12)
     (alert,) = prometheus('ALERTS{alertname="AscendPatchesAuditMismatch",alertstate="firing"}', 1)
     assert (alert["patch"], alert["rank"]) == (PATCH, "1")
-    assert eventually(lambda: server.command("status", "--live")[0] == 1)
-    assert [rank["backend"] for rank in server.ranks(PATCH)] == ["triton", "torch"]
+    assert prometheus(f'ascend_patches_backend{{patch="{PATCH}",backend="torch"}}', 2)
+    assert eventually(lambda: all(r["backend"] == "torch" for r in server.ranks(PATCH)))
+    assert all(rank["fallback"].endswith("(rank 1)") for rank in server.ranks(PATCH))
+    assert server.command("status", "--live")[0] == 1
     assert list(server.words(12)) == right_words(12)
+
+
+def test_ranks_that_draw_apart_lose_their_speed_patches_and_then_stop(server, prometheus):
+    request = {"model": "tiny", "prompt": [8], "temperature": 2, "n": 4, "max_tokens": 12}
+    request["ignore_eos"] = True
+    (server.folder / "drift.1").touch()
+    assert server.http.post("/v1/completions", json=request).is_success
+    assert prometheus('ALERTS{alertname="AscendPatchesTokensDiffer",alertstate="firing"}', 1)
+    assert prometheus(f'ascend_patches_state{{patch="{RUNNER}_step",state="failed"}}', 2)
+    assert list(server.words(12)) == right_words(12)
+    with contextlib.suppress(httpx.HTTPError):
+        server.http.post("/v1/completions", json=request)
+    assert eventually(lambda: server.process.poll() is not None)
+    assert "stops the engine: ranks 0 and 1 drew different tokens again" in server.log.read_text()

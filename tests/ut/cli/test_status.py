@@ -7,9 +7,14 @@ import subprocess
 import sys
 
 import pytest
+from packaging.version import Version
 
-from ascend_patches.cli import status
+from ascend_patches.cli import status, status_live
 from ascend_patches.cli.main import main
+from ascend_patches.core.facts import Facts
+from ascend_patches.core.profiles import PROFILES
+from ascend_patches.core.registry import loader
+from ascend_patches.patching.notices import PatchStatus
 from tests.support.world import BUILT_IN_IDS, patch, target
 
 
@@ -129,6 +134,7 @@ def test_status_says_when_a_targets_module_does_not_load(world):
         ("status --vllm 0.26.0 --device 910b --cann new", "such as 8.5.0"),
         ("status --vllm 0.26.0 --device 301p", "Did you mean 310p?"),
         ("status --live --device 910b", "--live shows this host"),
+        ("status --all-users", "Add --live"),
         ("explain v2_penalty", "Did you mean v2_penalties?"),
     ],
 )
@@ -193,6 +199,14 @@ def test_status_with_the_package_off_is_one_line(bare):
     assert line == f"{len(BUILT_IN_IDS)} disabled, because ASCEND_PATCHES turns every patch off."
 
 
+@pytest.mark.parametrize("state", ["applied", "skipped"])
+def test_a_patch_with_a_fallback_is_listed_and_exits_with_1(mocker, capsys, state):
+    record = PatchStatus("v1_step", state, "it is untested", fallback="it is untested")
+    mocker.patch.object(status.machine, "states", return_value=(Facts(None, None), [record]))
+    assert main(["status"]) == 1
+    assert "v1_step: it is untested" in capsys.readouterr().out
+
+
 @pytest.fixture
 def live(mocker, capsys):
     """The reports of an API server and its worker, on a release that forces the V1 runner."""
@@ -204,19 +218,21 @@ def live(mocker, capsys):
             "disabled": "ASCEND_PATCHES_ONLY does not list it",
         }
         patches = [
-            {"id": name, "state": state, "reason": reasons[state], "calls": 0, "backend": None}
+            vars(PatchStatus(name, state, reasons[state]))
+            | status_live.live.relevance_of(registry[name], facts)
             for name, state in states.items()
         ]
-        versions = {"vllm": "0.23.0+empty", "vllm_ascend": "0.23.0", "chip": "Ascend910B3"}
         process = {"pid": pid, "parent": 1, "rank": rank, "is_worker": rank is not None}
-        return {**process, "versions": versions, "patches": patches}
+        return {**process, "patches": patches}
 
+    registry = {each.id: each for each in loader.load()}
+    facts = Facts(Version("0.23.0"), PROFILES["910b"], Version("0.23.0"))
     reports = [
         report(7, None, v1_step="pending", request_checks="applied"),
         report(8, 0, v1_step="applied", v2_top_k_top_p="applied"),
         report(9, 1, v1_penalties="disabled", v1_seeded_310p="disabled"),
     ]
-    mocker.patch.object(status.live, "reports", return_value=reports)
+    mocker.patch.object(status_live.live, "reports", return_value=(reports, []))
 
     def live(*options):
         assert main(["status", "--live", *options]) == 0

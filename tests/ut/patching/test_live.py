@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -86,7 +87,7 @@ def test_workers_are_shown_by_rank_with_their_calls_and_a_front_end_is_not(world
 
 def test_a_front_end_is_shown_but_does_not_pass_the_probe_alone(world, start_worker):
     front_end = start_worker("sys.modules['vllm.v1.engine.core'] = types; scores.scale(1)")
-    tell(front_end, "while not live.reports(): pass")
+    tell(front_end, "while not live.reports()[0]: pass")
     code, out, _ = world.cli("status", "--live")
     assert (code, out.startswith("No patched worker")) == (1, True)
     assert f"process {front_end.pid}, an API server or an engine" in out
@@ -151,6 +152,46 @@ def test_a_patch_that_has_fallen_back_fails_the_probe_and_the_report_says_why(wo
     )
 
 
+def test_a_frozen_worker_fails_the_probe_with_its_reports_age(world, start_worker, mocker):
+    worker = start_worker("scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+    worker.send_signal(signal.SIGSTOP)
+    mocker.patch("time.time", return_value=time.time() + 60)
+    code, out, _ = world.cli("status", "--live", "--json")
+    worker.send_signal(signal.SIGCONT)
+    age, (problem,) = json.loads(out)["workers"][0]["age_seconds"], json.loads(out)["problems"]
+    assert (code, age >= 60) == (1, True)
+    assert problem.startswith(f"process {worker.pid}: its report is {age} seconds old")
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("live.report_of = lambda manager: {}", "its report cannot be read"),
+        ("live.runtime.count('mismatched', live.audit.RANKS)", "drew different tokens"),
+    ],
+)
+def test_a_healthy_worker_does_not_cover_for_another(world, start_worker, change, said):
+    well, other = (start_worker(JOIN_AS_RANK.format(rank)) for rank in (0, 1))
+    comes_to_show(world, {well.pid: (0, "applied", 0), other.pid: (1, "applied", 0)})
+    tell(other, change)
+    tell(other, "while not live.reports()[1]: pass")
+    code, out, _ = world.cli("status", "--live")
+    assert (code, said in out.splitlines()[0]) == (1, True)
+
+
+def test_another_users_server_neither_passes_nor_fails_the_probe_unless_asked(
+    world, start_worker, mocker
+):
+    worker = start_worker("scores.scale(1)")
+    comes_to_show(world, {worker.pid: (None, "applied", 1)})
+    mocker.patch("os.getuid", return_value=os.getuid() + 1)
+    code, out, _ = world.cli("status", "--live")
+    assert (code, "--all-users" in out, str(worker.pid) in out) == (1, True, False)
+    code, out, _ = world.cli("status", "--live", "--all-users")
+    assert (code, out.startswith(f"worker {worker.pid}")) == (0, True)
+
+
 @pytest.mark.parametrize("part", ["live.files.write_json", "live.report_of"])
 @pytest.mark.parametrize("fault", ["open('/')", "1 / 0"])
 def test_reporting_resumes_after_a_failure(world, start_worker, part, fault):
@@ -182,10 +223,10 @@ def test_other_programs_files_are_left_alone(world):
     }
     for name, destination in links.items():
         (world.folder / name).symlink_to(destination)
-    assert world.json("status", "--live") == {"workers": [], "others": []}
+    assert world.json("status", "--live") == {"workers": [], "others": [], "problems": []}
     (world.folder / ours).rename(world.folder / "moved")
     (world.folder / ours).symlink_to(elsewhere)
-    assert world.json("status", "--live") == {"workers": [], "others": []}
+    assert world.json("status", "--live") == {"workers": [], "others": [], "problems": []}
     (world.folder / ours).unlink()
     (world.folder / "moved").rename(world.folder / ours)
     assert all(path.exists() for path in (*kept, *map(world.folder.joinpath, links)))

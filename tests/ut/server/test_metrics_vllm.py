@@ -10,7 +10,8 @@ from fastapi import Depends, FastAPI, HTTPException
 from prometheus_client import CollectorRegistry
 from prometheus_fastapi_instrumentator import Instrumentator
 
-from ascend_patches.server import metrics, rank
+from ascend_patches.patching import live, process
+from ascend_patches.server import metrics
 
 UP = 'ascend_patches_up{{engine="{}",rank="0"}} 1.0'
 
@@ -23,7 +24,7 @@ class Client:
     async def _call_utility_async(self, method, engine):
         if self.is_busy:
             await asyncio.Event().wait()
-        return json.dumps([rank.report()])
+        return json.dumps([live.report_of(process.manager())])
 
 
 @pytest.fixture
@@ -40,10 +41,10 @@ def serve(start):
     return serve
 
 
-def scrape(app):
+def scrape(app, path="/metrics"):
     async def get():
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as http:
-            return await http.get("http://127.0.0.1/metrics")
+            return await http.get(f"http://127.0.0.1{path}")
 
     return asyncio.run(get())
 
@@ -80,9 +81,11 @@ def test_during_a_long_step_a_scrape_gets_the_reports_before(serve, mocker):
     assert UP.format(0) in scrape(app).text
 
 
-def test_the_routes_own_options_hold(serve):
+@pytest.mark.parametrize("path", ["/metrics", "/metrics/"])
+def test_each_spelling_of_the_route_has_our_series_and_its_own_options(serve, path):
     def refuse():
         raise HTTPException(401)
 
-    assert scrape(serve(Client(), dependencies=[Depends(refuse)])).status_code == 401
-    assert scrape(serve(Client(), should_gzip=True)).status_code == 200
+    assert UP.format(0) in scrape(serve(Client()), path).text
+    assert scrape(serve(Client(), dependencies=[Depends(refuse)]), path).status_code == 401
+    assert scrape(serve(Client(), should_gzip=True), path).status_code == 200

@@ -18,8 +18,8 @@ def engine(world):
         """`others` answer for further ranks."""
         world.start()
         hooks = importlib.import_module("ascend_patches.server.engine")
-        core = SimpleNamespace(input_queue=queue.Queue(), model_executor=None, batch_queue=None)
-        core.collective_rpc = lambda ask: [ask(None), *others]
+        executor = SimpleNamespace(collective_rpc=lambda ask, non_block: [ask(None), *others])
+        core = SimpleNamespace(input_queue=queue.Queue(), model_executor=executor, batch_queue=None)
 
         def between_steps():
             while True:
@@ -88,11 +88,39 @@ def test_a_rank_that_fails_to_switch_says_why_and_the_command_fails(world, engin
     core, rank = engine(), importlib.import_module("ascend_patches.server.rank")
     lost = mocker.patch.object(rank, "switch", wraps=rank.switch)
     lost.side_effect = [mocker.DEFAULT, KeyError("lost"), mocker.DEFAULT, mocker.DEFAULT]
-    core.collective_rpc = lambda ask: [ask(None), ask(None)]
+    core.model_executor.collective_rpc = lambda ask, non_block: [ask(None), ask(None)]
     code, out, _ = world.cli("disable", "mine")
     assert (code, "rank 1 failed to switch" in out, world.scores().scale(5)) == (1, True, 15)
     (line,) = world.logged()
     assert "KeyError('lost')" in line
+
+
+@pytest.mark.parametrize(
+    ("stalled_in", "said", "scaled"),
+    [
+        ("a step", "not changed", 15),
+        ("objection", "not changed", 15),
+        ("switch", "switches mine before its next step", 10),
+    ],
+)
+def test_what_the_command_says_of_a_stalled_rank_is_what_happens(
+    world, engine, mocker, stalled_in, said, scaled
+):
+    core, goes_on = engine(), threading.Event()
+    control, hooks, rank = (
+        importlib.import_module(f"ascend_patches.server.{name}")
+        for name in ("control", "engine", "rank")
+    )
+    if stalled_in == "a step":
+        hooks.between_steps(core, goes_on.wait)
+    else:
+        answer = getattr(rank, stalled_in)
+        mocker.patch.object(rank, stalled_in, lambda *order: goes_on.wait() and answer(*order))
+    mocker.patch.object(control, "_ANSWER_SECONDS", 1)
+    code, out, _ = world.cli("disable", "mine")
+    goes_on.set()
+    hooks.between_steps(core, list).result()
+    assert (code, said in out, world.scores().scale(5)) == (1, True, scaled)
 
 
 def test_another_user_is_refused_by_the_server_itself(world, engine, mocker):
@@ -102,7 +130,7 @@ def test_another_user_is_refused_by_the_server_itself(world, engine, mocker):
     assert path.stat().st_mode & 0o077 == 0
     mocker.patch("os.getuid", return_value=os.getuid() + 1)
     assert "only its own user" in control.send(path, {"id": "mine", "enable": False})["refusal"]
-    assert world.cli("disable", "mine")[0] == 1
+    assert world.json("disable", "mine") == {"id": "mine", "ok": False, "engines": []}
     assert world.scores().scale(5) == 15
 
 
