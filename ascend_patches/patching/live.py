@@ -5,7 +5,8 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
@@ -23,6 +24,7 @@ _INTERVAL_SECONDS = 1.0
 # An unchanged report is written this often, so that its time shows that the worker lives.
 _HEARTBEAT_SECONDS = 10
 _STALE_SECONDS = 3 * _HEARTBEAT_SECONDS
+_asked_at: float | None = None
 
 
 @functools.cache
@@ -44,6 +46,17 @@ def publish(manager: Manager) -> None:
     os.register_at_fork(after_in_child=start_in_child)
 
 
+@contextmanager
+def awaiting_ranks() -> Iterator[None]:
+    """A rank that hangs in a step goes on reporting, from its thread. Only its engine can tell."""
+    global _asked_at
+    _asked_at = time.monotonic()
+    try:
+        yield
+    finally:
+        _asked_at = None
+
+
 def report_of(manager: Manager) -> dict[str, Any]:
     assert manager.facts is not None
     return {
@@ -58,6 +71,7 @@ def report_of(manager: Manager) -> dict[str, Any]:
                 manager.snapshot(), _relevances(manager, manager.facts), strict=True
             )
         ],
+        "stalled_seconds": _stalled_seconds(),
         "refused": dict(manager.refused),
         "token_checks": runtime.audited[audit.RANKS],
         "disagreements": runtime.mismatched[audit.RANKS],
@@ -83,6 +97,8 @@ def reports(all_users: bool = False) -> tuple[list[dict[str, Any]], list[str]]:
             age = int(time.time() - written.timestamp())
             if report["disagreements"]:
                 problems.append(f"{process}: the ranks of its engine drew different tokens.")
+            if seconds := report["stalled_seconds"]:
+                problems.append(f"{process}: its ranks have not answered for {seconds} seconds.")
         except FileNotFoundError:
             continue  # it has just ended
         except (OSError, ValueError, KeyError, TypeError, PatchError) as error:
@@ -107,7 +123,9 @@ def _relevances(manager: Manager, facts: Facts) -> list[dict[str, Any]]:
 
 def _report_forever(manager: Manager, inherited_rank: int | None) -> None:
     # Any process that vLLM starts loads plugins, and most have nothing to say.
-    while manager.facts is None or (_rank() in (None, inherited_rank) and not runtime.calls):
+    while manager.facts is None or not (
+        _rank() not in (None, inherited_rank) or runtime.calls or _stalled_seconds()
+    ):
         time.sleep(_INTERVAL_SECONDS)
     lock, written, written_at, failing = None, None, 0.0, False
     while True:
@@ -132,6 +150,12 @@ def _report_forever(manager: Manager, inherited_rank: int | None) -> None:
                 )
             failing = True
         time.sleep(_INTERVAL_SECONDS)
+
+
+def _stalled_seconds() -> int:
+    asked_at = _asked_at
+    seconds = int(time.monotonic() - asked_at) if asked_at else 0
+    return seconds if seconds > _STALE_SECONDS else 0
 
 
 def _is_a_worker() -> bool:

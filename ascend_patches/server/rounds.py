@@ -14,6 +14,7 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.errors import PatchError, summarise
+from ascend_patches.patching import live
 from ascend_patches.patching.audit import Finding
 from ascend_patches.server import engine
 from ascend_patches.server.rank import News
@@ -50,9 +51,7 @@ class Rounds:
             time.sleep(_PERIOD_SECONDS)
             try:
                 if engine.has_been_used.is_set():
-                    if asked := engine.between_steps(self._core, self._ask).result():
-                        futures.wait([asked], _ANSWER_SECONDS)
-                        engine.between_steps(self._core, partial(self._read, asked)).result()
+                    self._run_beside_steps()
                     failing = False
             except Exception as error:
                 if not failing:
@@ -60,6 +59,12 @@ class Rounds:
                         "ascend_patches: the engine cannot ask its ranks: %s.", summarise(error)
                     )
                 failing = True
+
+    def _run_beside_steps(self) -> None:
+        with live.awaiting_ranks():
+            if asked := engine.between_steps(self._core, self._ask).result():
+                futures.wait([asked], _ANSWER_SECONDS)
+                engine.between_steps(self._core, partial(self._read, asked)).result()
 
     def _ask(self) -> Any:
         if not self._core.scheduler.has_requests():
@@ -75,9 +80,9 @@ class Rounds:
     def _follow(self, ranks: Sequence[News | None]) -> None:
         self.reports = [news.report if news else None for news in ranks]
         findings = [
-            finding._replace(cause=f"{finding.cause} (rank {rank})")
+            Finding(patch_id, is_kernel, f"{cause} (rank {rank})")
             for rank, news in enumerate(ranks)
-            for finding in (news.findings if news else ())
+            for patch_id, is_kernel, cause in (news.findings if news else ())
         ]
         disagreement = _disagreement(ranks)
         if disagreement and not findings:

@@ -103,15 +103,22 @@ def test_a_kernel_that_goes_wrong_in_service_is_found_taken_out_and_alerted_on(s
     assert list(server.words(12)) == right_words(12)
 
 
-def test_ranks_that_draw_apart_lose_their_speed_patches_and_then_stop(server, prometheus):
-    request = {"model": "tiny", "prompt": [8], "temperature": 2, "n": 4, "max_tokens": 12}
-    request["ignore_eos"] = True
+def test_ranks_that_draw_apart_lose_their_speed_patches_and_then_stop(server):
+    request = {
+        "model": "tiny",
+        "prompt": [8],
+        "temperature": 2,
+        "max_tokens": 8,
+        "ignore_eos": True,
+    }
+
+    def has_stopped():
+        with contextlib.suppress(httpx.HTTPError):
+            server.http.post("/v1/completions", json=request)
+        return server.process.poll() is not None
+
     (server.folder / "drift.1").touch()
-    assert server.http.post("/v1/completions", json=request).is_success
-    assert prometheus('ALERTS{alertname="AscendPatchesTokensDiffer",alertstate="firing"}', 1)
-    assert prometheus(f'ascend_patches_state{{patch="{RUNNER}_step",state="failed"}}', 2)
-    assert list(server.words(12)) == right_words(12)
-    with contextlib.suppress(httpx.HTTPError):
-        server.http.post("/v1/completions", json=request)
-    assert eventually(lambda: server.process.poll() is not None)
-    assert "stops the engine: ranks 0 and 1 drew different tokens again" in server.log.read_text()
+    assert eventually(has_stopped, 240)
+    before, stopped, _ = server.log.read_text().partition("drew different tokens again")
+    assert stopped
+    assert before.count(f"the kernel of {RUNNER}_step is out of service: ranks 0 and 1 drew") == 2

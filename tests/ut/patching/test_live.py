@@ -180,6 +180,19 @@ def test_a_healthy_worker_does_not_cover_for_another(world, start_worker, change
     assert (code, said in out.splitlines()[0]) == (1, True)
 
 
+def test_a_rank_that_hangs_in_a_step_fails_the_probe_through_its_engine(world, start_worker):
+    worker = start_worker(JOIN_AS_RANK.format(0))
+    comes_to_show(world, {worker.pid: (0, "applied", 0)})
+    engine = start_worker("wait = live.awaiting_ranks(); wait.__enter__(); live._asked_at -= 60")
+    tell(engine, "while not live.reports()[1]: pass")
+    code, out, _ = world.cli("status", "--live")
+    assert code == 1
+    assert out.startswith(f"process {engine.pid}: its ranks have not answered for ")
+    tell(engine, "wait.__exit__(None, None, None)")
+    tell(engine, "while live.reports()[1]: pass")
+    assert world.cli("status", "--live")[0] == 0
+
+
 def test_another_users_server_neither_passes_nor_fails_the_probe_unless_asked(
     world, start_worker, mocker
 ):

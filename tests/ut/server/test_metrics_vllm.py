@@ -10,7 +10,8 @@ from fastapi import Depends, FastAPI, HTTPException
 from prometheus_client import CollectorRegistry
 from prometheus_fastapi_instrumentator import Instrumentator
 
-from ascend_patches.patching import live, process
+from ascend_patches.core import runtime
+from ascend_patches.patching import audit, live, process
 from ascend_patches.server import metrics
 
 UP = 'ascend_patches_up{{engine="{}",rank="0"}} 1.0'
@@ -53,6 +54,14 @@ def test_several_api_servers_show_our_series_too(serve, monkeypatch, tmp_path):
     """Data parallelism starts several by default."""
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
     assert UP.format(1) in scrape(serve(Client(engines=2))).text
+
+
+def test_a_disagreement_between_ranks_is_counted(serve):
+    runtime.count("mismatched", audit.RANKS)
+    assert (
+        'ascend_patches_disagreements_total{engine="0",rank="0"} 1.0'
+        in scrape(serve(Client())).text
+    )
 
 
 def test_a_process_may_build_its_app_twice(serve):
