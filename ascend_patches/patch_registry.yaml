@@ -1754,6 +1754,7 @@ services:
       - vllm.distributed.parallel_state:{get_tp_group, GroupCoordinator.first_rank,
         GroupCoordinator.world_size}
       - vllm.v1.outputs:SamplerOutput.sampled_token_ids
+      - vllm.v1.worker.gpu.sample.output:SamplerOutput.sampled_token_ids
       - vllm.v1.worker.worker_base:WorkerWrapperBase.vllm_config
       - vllm.config.vllm:VllmConfig.parallel_config
       - vllm.config.parallel:ParallelConfig.world_size
@@ -1761,17 +1762,17 @@ services:
       - target: vllm.v1.worker.worker_base:WorkerWrapperBase.execute_model
         params: [self, ...]
         wrap: ascend_patches.server.rank:before_step
-        role: bookkeeping
+        role: traced
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         when: [ascend_v1_is_known]
         params: [self, ...]
         wrap: ascend_patches.server.draws:after_v1
-        role: bookkeeping
+        role: traced
         optional: true
       - target: vllm.v1.worker.gpu.async_utils:AsyncOutput.__init__
         params: [self, model_runner_output, sampler_output, num_sampled_tokens, ...]
         wrap: ascend_patches.server.draws:after_v2
-        role: bookkeeping
+        role: traced
         optional: true
 
   - id: metrics
