@@ -45,7 +45,7 @@ class Manager:
         # A server starts without such a file, but a command calls it bad input.
         self.file_over_limit = False
         self.is_tuned = False
-        # Why each lost fix cannot serve. The requests that need one are refused.
+        # By fix that cannot serve: why the requests that need it are refused.
         self.refused: dict[str, str] = {}
         self.patches, self.services = loader.load(), loader.services()
         enabled = True
@@ -136,12 +136,12 @@ class Manager:
         reason, accept = cause, f"To accept the fault, set {patch.toggle}=0 on every node"
         can_refuse = any(p.patch.id == "refusals" and p.is_active for p in self._progress)
         if not self.needs(patch):
-            self.notices.complain(f"{patch_id} is not applied: {cause}.")
+            self.notices.warn(f"{patch_id} is not applied: {cause}.")
         elif patch.options and can_refuse:
             self.refused[patch_id] = cause
             options = " or ".join(patch.options).replace("&&", "and")
             reason = f"{cause}. Requests that set {options} are refused. {accept}"
-            self.notices.complain(f"{patch_id} cannot serve: {reason}.")
+            self.notices.warn(f"{patch_id} cannot serve: {reason}.")
         else:
             reason = f"{cause}. Without it: {patch.symptom} {accept}"
             self.notices.stop(f"{patch_id} cannot serve: {reason}.")

@@ -85,12 +85,6 @@ class Notices:
                     f"the built-in patch {patch.id} is left out, because a patch in {patch.source} "
                     "has its id. To have both, give yours another id."
                 )
-            if decisions[patch.id].gave_way:
-                self.warn(
-                    f"the built-in patch {patch.id} is left out, because "
-                    f"{decisions[patch.id].reason}. To have both, make yours wrap it. To accept "
-                    f"this, set {patch.toggle}=0."
-                )
             if overridden := decisions[patch.id].overridden:
                 self.warn(
                     f"{patch.toggle}=force overrides a known reason to skip it: "

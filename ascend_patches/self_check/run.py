@@ -93,7 +93,7 @@ def _follow(manager: Manager, patch: Patch, verdict: Verdict) -> None:
     if not verdict.serves:
         manager.end(patch.id, "failed", message)
         manager.lose(patch.id, f"in its self-check, {verdict.failure}")
-    elif verdict.failure:
+    if verdict.failure:
         manager.notices.complain(
             f"{message}. Please report it, with `ascend-patches verify --json`."
         )
