@@ -12,6 +12,10 @@ class LimitError(PatchError):
     """Input past a stated limit."""
 
 
+class LoadError(PatchError):
+    """A patch's own code does not load."""
+
+
 class KernelError(PatchError):
     """A kernel did not start, and so changed nothing."""
 

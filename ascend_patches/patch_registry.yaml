@@ -1812,12 +1812,41 @@ services:
       - *engine_reaches_ranks
       - vllm.v1.engine.core:EngineCore.scheduler
       - vllm.v1.core.sched.interface:SchedulerInterface.has_requests
+      - vllm.v1.core.sched.scheduler:Scheduler.requests
     targets:
       - target: *engine_has_started
         params: [self, ...]
         wrap: ascend_patches.server.rounds:start
         role: bookkeeping
       - *engine_takes_our_requests
+
+  - id: refusals
+    symptom: A fix that cannot serve would leave its requests to code that is known to be wrong.
+    why: The front end refuses those requests, and the engine ends any that it has.
+    uses:
+      - *engine_reaches_ranks
+      - vllm.v1.engine.core:{EngineCore.scheduler, EngineCoreProc.output_queue}
+      - vllm.v1.engine.core_client:{MPClient.core_engines, AsyncMPClient._call_utility_async,
+        SyncMPClient.call_utility, InprocClient.engine_core}
+      - vllm.v1.engine.async_llm:AsyncLLM.{engine_core, vllm_config}
+      - vllm.v1.engine.llm_engine:LLMEngine.{engine_core, vllm_config}
+      - vllm.v1.engine:{EngineCoreOutput, EngineCoreOutputs, FinishReason, FinishReason.ERROR}
+      - vllm.v1.request:{RequestStatus, RequestStatus.FINISHED_ERROR}
+      - vllm.v1.request:Request.{client_index, is_finished, request_id, sampling_params}
+      - vllm.v1.core.sched.interface:SchedulerInterface.finish_requests
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.add_request
+        params: [self, request, ...]
+        wrap: ascend_patches.server.refusals:in_engine
+        role: bookkeeping
+      - target: vllm.v1.engine.async_llm:AsyncLLM.add_request
+        params: [self, request_id, prompt, params, ...]
+        value: ascend_patches.server.refusals:in_async_front_end
+        optional: true
+      - target: vllm.v1.engine.llm_engine:LLMEngine.add_request
+        params: [self, request_id, prompt, params, ...]
+        value: ascend_patches.server.refusals:in_front_end
+        optional: true
 
   - id: rank_audit
     symptom: Ranks that draw different tokens corrupt the model's answers, and nothing shows it.

@@ -10,7 +10,7 @@ from typing import Any
 
 from ascend_patches.core.registry.records import Symbol, Target
 from ascend_patches.core.signatures import SEE_DRIFT, check_code, check_target
-from ascend_patches.errors import PatchError, summarise
+from ascend_patches.errors import LoadError, PatchError, summarise
 from ascend_patches.patching.layers import Function, Layer, stacked
 
 _MISSING = object()
@@ -137,7 +137,7 @@ def _load(code: Symbol) -> Function:
     try:
         function: Function = pkgutil.resolve_name(str(code))
     except Exception as error:
-        raise PatchError(
+        raise LoadError(
             f"{code} does not load ({summarise(error)}). Install it, and what it imports, on "
             "every node"
         ) from error

@@ -51,7 +51,8 @@ def _layered(sharers: Sequence[Layer], inner: Function) -> Function:
         try:
             return code(inner, *args, **kwargs)
         except Exception as error:
-            _report(sharers, error)
+            if not (is_service and isinstance(error, PatchError)):  # a stop that we chose
+                _report(sharers, error)
             raise
 
     def traced(*args: Any, **kwargs: Any) -> Any:

@@ -21,7 +21,7 @@ from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch, Target
 from ascend_patches.core.runtime import logger
 from ascend_patches.core.signatures import SEE_DRIFT
-from ascend_patches.errors import LimitError, PatchError, summarise
+from ascend_patches.errors import LimitError, LoadError, PatchError, summarise
 from ascend_patches.patching import audit, tuning
 from ascend_patches.patching.binding import Binding
 from ascend_patches.patching.notices import Notices, PatchStatus, failures
@@ -124,7 +124,7 @@ class Manager:
         """Tell whether the release's own code is known to be wrong without this patch."""
         assert self.facts is not None
         is_unused = any(holds(unused.when, self.facts) for unused in patch.unused)
-        return patch.source == loader.BUILT_IN and patch.effect != "speed" and not is_unused
+        return patch.effect in ("crash", "output") and not is_unused
 
     def lose(self, patch_id: str, cause: str) -> None:
         """Take out a patch that has no form left that can serve.
@@ -134,18 +134,18 @@ class Manager:
         """
         patch = self._entries[patch_id].patch
         reason, accept = cause, f"To accept the fault, set {patch.toggle}=0 on every node"
-        can_refuse = any(p.patch.id == "refusals" and p.is_active for p in self._progress)
-        if not self.needs(patch):
-            self.notices.warn(f"{patch_id} is not applied: {cause}.")
-        elif patch.options and can_refuse:
+        can_refuse = {"refusals", "rank_reports"} <= {
+            p.patch.id for p in self._progress if p.is_active
+        }
+        if self.needs(patch) and patch.options and can_refuse:
             self.refused[patch_id] = cause
             options = " or ".join(patch.options).replace("&&", "and")
             reason = f"{cause}. Requests that set {options} are refused. {accept}"
-            self.notices.warn(f"{patch_id} cannot serve: {reason}.")
-        else:
+        elif self.needs(patch):
             reason = f"{cause}. Without it: {patch.symptom} {accept}"
             self.notices.stop(f"{patch_id} cannot serve: {reason}.")
         self.suspend(patch_id, "failed", reason)
+        self.notices.warn(*failures([self._entries[patch_id].status()]))
 
     def resume(self, patch_id: str) -> None:
         with self._lock:
@@ -290,9 +290,22 @@ class Manager:
             # Python refuses to wait for another thread's import, if that waits for this thread.
             if not any(self._is_loading(target.code.module) for target in ready):
                 unforeseen = f"{summarise(error)}. {SEE_DRIFT}"
-                self._fail(progress, str(error) if isinstance(error, PatchError) else unforeseen)
+                cause = str(error) if isinstance(error, PatchError) else unforeseen
+                # A target that does not fit is not the code that we pinned, whatever its file says.
+                if isinstance(error, LoadError) and self._is_known_to_be_needed(progress.patch):
+                    self.end(progress.patch.id, "failed", cause)
+                    self.lose(progress.patch.id, cause)
+                    self.notices.complain(*failures([progress.status()]))
+                else:
+                    self._fail(progress, cause)
         finally:
             progress.claimed = False
+
+    def _is_known_to_be_needed(self, patch: Patch) -> bool:
+        from ascend_patches.drift.recognition import is_as_pinned
+
+        assert self.facts is not None
+        return self.needs(patch) and is_as_pinned(patch, self.facts)
 
     def _fail(self, progress: Progress, cause_and_cure: str) -> None:
         with self._lock:

@@ -52,9 +52,7 @@ class Notices:
 
     def stop(self, message: str) -> None:
         """Keep the message until it is safe to raise."""
-        if self.is_a_command:
-            self.warn(message)
-        else:
+        if not self.is_a_command:
             self._stops[f"ascend_patches stops the engine: {message}"] = None
 
     def raise_if_stopped(self) -> None:

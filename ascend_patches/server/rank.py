@@ -29,6 +29,10 @@ def news() -> News:
     return News(live.report_of(process.manager()), list(audit.findings.values()), digests)
 
 
+def lost_fixes() -> dict[str, str]:
+    return process.manager().refused
+
+
 def suspects(cause: str) -> list[Finding]:
     """What has served, and can go with no loss but speed."""
     manager, found = process.manager(), []
@@ -69,9 +73,12 @@ def before_step(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     """Act on a finding where no order is needed, or none will come."""
     if audit.findings:
         findings = list(audit.findings.values())
-        if self.vllm_config.parallel_config.world_size == 1:
-            if error := take_out(findings):
-                raise PatchError(f"ascend_patches stops the engine: {error}")
+        manager = process.manager()
+        fixes = {patch.id for patch in manager.patches if manager.needs(patch)}
+        # Only an engine can end the requests that need a lost fix.
+        loses_a_fix = any(not one.is_kernel and one.patch_id in fixes for one in findings)
+        if self.vllm_config.parallel_config.world_size == 1 and not loses_a_fix:
+            take_out(findings)
         elif not _has_an_engine:
             message = (
                 f"ascend_patches stops this rank: {findings[0]}, and no engine can take it out on "

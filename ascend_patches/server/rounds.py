@@ -14,9 +14,9 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.errors import PatchError, summarise
-from ascend_patches.patching import live
+from ascend_patches.patching import live, process
 from ascend_patches.patching.audit import Finding
-from ascend_patches.server import engine
+from ascend_patches.server import engine, refusals
 from ascend_patches.server.rank import News
 
 # The name under which a front end calls for the ranks' reports.
@@ -30,6 +30,7 @@ def start(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     rounds = Rounds(self)
     # As text: a value that vLLM cannot encode would end the thread that sends all of its outputs.
     setattr(self, REPORTS, lambda: json.dumps(rounds.reports))
+    setattr(self, refusals.LOST, lambda: json.dumps(process.manager().refused))
     # This comes before any request, so a front end's first call already gets reports.
     engine.between_steps(self, rounds.run_now)
     threading.Thread(target=rounds.run_forever, name="ascend_patches.rounds", daemon=True).start()
@@ -79,6 +80,10 @@ class Rounds:
 
     def _follow(self, ranks: Sequence[News | None]) -> None:
         self.reports = [news.report if news else None for news in ranks]
+        for report in filter(None, self.reports):
+            if report["refused"].keys() - (refused := process.manager().refused).keys():
+                refused.update(report["refused"])
+                refusals.end_those_in_need(self._core, self._core.scheduler.requests.values())
         findings = [
             Finding(patch_id, is_kernel, f"{cause} (rank {rank})")
             for rank, news in enumerate(ranks)
@@ -114,8 +119,8 @@ class Rounds:
         errors = engine.ask_ranks(self._core, "take_out", order, disagreement)
         for rank, (report, error) in enumerate(zip(self.reports, errors, strict=True)):
             if report and error != "":
-                cause = error or f"rank {rank} failed to take wrong code out. Its log says why."
-                raise PatchError(f"ascend_patches stops the engine: {cause}")
+                cause = error or f"rank {rank} failed to take wrong code out, so the engine stops."
+                raise PatchError(cause)
 
 
 def _disagreement(ranks: Sequence[News | None]) -> str:

@@ -21,12 +21,12 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
         runtime.count_call("request_checks")
         samples, config = hasattr(params, "temperature"), self.vllm_config
         if samples:
-            _refuse(rules.in_request(params, config, self.tokenizer, _end_tokens(self)), config)
+            refuse(rules.in_request(params, config, self.tokenizer, _end_tokens(self)), config)
         request = original(self, request_id, prompt, params, *args, **kwargs)
         # Placeholders for images and embeddings may lie outside the vocabulary.
         if samples and not request.mm_features and request.prompt_embeds is None:
             vocab = config.model_config.get_vocab_size()
-            _refuse(values.in_prompt(request.prompt_token_ids, vocab), config)
+            refuse(values.in_prompt(request.prompt_token_ids, vocab), config)
         if samples and request.sampling_params.max_tokens > _LONGEST_OUTPUT:
             request.sampling_params.max_tokens = _LONGEST_OUTPUT
         return request
@@ -55,7 +55,7 @@ def _end_tokens(processor: Any) -> list[int]:
     return [token for token in ends if token is not None]
 
 
-def _refuse(errors: values.Errors, config: Any) -> None:
+def refuse(errors: values.Errors, config: Any) -> None:
     """Raise what vLLM's server answers with status 400."""
     for name, error in errors:
         if rules.engine_of(config).holds("client_errors_have_a_class"):

@@ -1,7 +1,10 @@
 """The self-check, through the release's real classes, with sabotaged kernels."""
 
+import importlib
 import multiprocessing
 import random
+import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -177,7 +180,7 @@ def test_a_target_that_does_not_import_costs_its_patch_and_not_the_start(start_w
 
 
 @ON_V1
-def test_a_patch_with_nothing_to_try_that_another_rank_lacks_steps_aside(start_worker):
+def test_a_patch_with_nothing_to_try_that_another_rank_lacks_serves_on_none(start_worker):
     only = {"chip": "910b", "ASCEND_PATCHES_ONLY": "v2_top_k_top_p,v1_penalties"}
     start_worker(gather=lambda own: [own, own], **only)
     assert record_of("v2_top_k_top_p").verdict is None
@@ -187,6 +190,31 @@ def test_a_patch_with_nothing_to_try_that_another_rank_lacks_steps_aside(start_w
     assert record.state == "applied"
     lacking = record_of("v2_top_k_top_p")
     assert (lacking.state, lacking.fallback) == ("failed", "the patch is not available (rank 1)")
+    assert "Requests that set top_k or top_p are refused" in lacking.reason
+    assert list(process.manager().refused) == ["v2_top_k_top_p"]
+
+
+@ON_V1
+@pytest.mark.parametrize("off", ["REFUSALS", "RANK_REPORTS"])
+def test_a_lost_fix_whose_requests_cannot_be_refused_stops_the_start(start_worker, off):
+    settings = {"chip": "910b", "ASCEND_PATCHES_ONLY": "v2_top_k_top_p", f"ASCEND_PATCH_{off}": "0"}
+    with pytest.raises(ascend_patches.PatchError, match="set ASCEND_PATCH_V2_TOP_K_TOP_P=0"):
+        start_worker(gather=lambda own: [own, {}], **settings)
+
+
+@ON_V1
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_a_fix_whose_code_does_not_load_stops_a_start_on_the_pinned_code_alone(
+    start, mocker, is_pinned
+):
+    importlib.import_module("vllm.v1.worker.gpu.metrics.logits")
+    mocker.patch.dict(sys.modules, {"ascend_patches.features.nan_count.v2": None})
+    if not is_pinned:
+        mocker.patch("ascend_patches.drift.recognition.still_holds", return_value=False)
+    stops = pytest.raises(ascend_patches.PatchError, match="set ASCEND_PATCH_V2_LIBDEVICE=0")
+    with stops if is_pinned else nullcontext():
+        start(strict=False, ASCEND_PATCHES_ONLY="v2_libdevice")
+    assert record_of("v2_libdevice").state == "failed"
 
 
 @ON_V1

@@ -25,12 +25,16 @@ class Engine:
             for name in ("engine", "rounds", "rank")
         )
         self.error = self.rank.PatchError
-        self.own_digests, self.other, self.calls = {}, self.rank.News({"rank": 1}, [], {}), []
+        self.own_digests, self.other, self.calls = (
+            {},
+            self.rank.News({"rank": 1, "refused": {}}, [], {}),
+            [],
+        )
         draws = SimpleNamespace(digests=self.own_digests.copy, forget=self.own_digests.clear)
         monkeypatch.setitem(sys.modules, self.rank._DRAWS, draws)
         self.input_queue, self.batch_queue = queue.Queue(), None
         self.model_executor = SimpleNamespace(collective_rpc=self._ask)
-        self.scheduler = SimpleNamespace(has_requests=bool)
+        self.scheduler = SimpleNamespace(has_requests=bool, requests={})
         self.round = self.rounds.Rounds(self)
 
     def _ask(self, ask, non_block):

@@ -1,0 +1,119 @@
+"""Keeps the requests that need a lost fix from the release's code, which is known to be wrong.
+
+A front end refuses them with status 400. The engine ends any that come all the same: they were
+under way, or the front end has yet to hear, or it is not vLLM's Python one.
+"""
+
+import asyncio
+import functools
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascend_patches.core import runtime
+from ascend_patches.features.request_checks import front_end, support
+from ascend_patches.patching import process
+from ascend_patches.server import engine
+
+Function = Callable[..., Any]
+# The name under which a front end asks its engines which fixes they have lost.
+LOST = "ascend_patches_lost"
+_FRESH_SECONDS = 5.0
+
+
+def errors_in(params: Any) -> Iterator[tuple[str, str]]:
+    manager = process.manager()
+    for patch in manager.patches if manager.refused else ():
+        for option in patch.options if patch.id in manager.refused else ():
+            names = [name.strip() for name in option.split("&&")]
+            if all(support.uses(params, name) for name in names):
+                cause = f"this server has lost the fix {patch.id}, so the answer could be wrong"
+                cure = "Leave it out, or ask the operator to run `ascend-patches status --live`"
+                yield " with ".join(names), f"cannot be served: {cause}. {cure}"
+
+
+@dataclass
+class _Inquiry:
+    """A front end's last question. Only the first is waited for, so no request waits for a step."""
+
+    due: float = 0.0
+    tasks: list[asyncio.Future[None]] = field(default_factory=list)
+
+    def is_due(self) -> bool:
+        if is_due := time.monotonic() >= self.due:
+            self.due = time.monotonic() + _FRESH_SECONDS
+        return is_due
+
+    def give_up(self) -> None:
+        """The engine has died, or runs without our hooks. Then it has stopped for any lost fix."""
+        self.due = float("inf")
+
+
+def _inquiry_of(client: Any) -> _Inquiry:
+    return vars(client).get(LOST) or vars(client).setdefault(LOST, _Inquiry())
+
+
+def in_async_front_end(original: Function) -> Function:
+    async def ask(client: Any) -> None:
+        try:
+            for one in list(client.core_engines):
+                lost = await client._call_utility_async(LOST, engine=one)
+                process.manager().refused.update(json.loads(lost))
+        except Exception:
+            _inquiry_of(client).give_up()
+
+    @functools.wraps(original)
+    async def add_request(
+        self: Any, request_id: str, prompt: Any, params: Any, *a: Any, **k: Any
+    ) -> Any:
+        inquiry = _inquiry_of(self.engine_core)
+        if inquiry.is_due() and all(task.done() for task in inquiry.tasks):
+            inquiry.tasks[1:] = [asyncio.ensure_future(ask(self.engine_core))]
+        if not inquiry.tasks[0].done():
+            # vLLM's client fails on the answer to a cancelled call.
+            await asyncio.shield(inquiry.tasks[0])
+        front_end.refuse(errors_in(params), self.vllm_config)
+        return await original(self, request_id, prompt, params, *a, **k)
+
+    return add_request
+
+
+def in_front_end(original: Function) -> Function:
+    @functools.wraps(original)
+    def add_request(self: Any, request_id: str, prompt: Any, params: Any, *a: Any, **k: Any) -> Any:
+        client, refused = self.engine_core, process.manager().refused
+        if _inquiry_of(client).is_due():
+            try:
+                if core := getattr(client, "engine_core", None):  # it is in this process
+                    for lost in filter(None, engine.ask_ranks(core, "lost_fixes")):
+                        refused.update(lost)
+                else:
+                    refused.update(json.loads(client.call_utility(LOST)))
+            except Exception:
+                _inquiry_of(client).give_up()
+        front_end.refuse(errors_in(params), self.vllm_config)
+        return original(self, request_id, prompt, params, *a, **k)
+
+    return add_request
+
+
+def in_engine(original: Any, self: Any, request: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, request, *args, **kwargs)
+    if process.manager().refused and hasattr(self, "output_queue"):
+        end_those_in_need(self, [request])
+
+
+def end_those_in_need(core: Any, requests: Iterable[Any]) -> None:
+    for request in list(requests):
+        error = next(errors_in(request.sampling_params), None)
+        if error and not request.is_finished():
+            from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
+            from vllm.v1.request import RequestStatus
+
+            runtime.logger.warning("ascend_patches: a request is ended: %s %s.", *error)
+            core.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ERROR)
+            output = EngineCoreOutput(request.request_id, [], finish_reason=FinishReason.ERROR)
+            outputs = EngineCoreOutputs(outputs=[output], finished_requests={request.request_id})
+            core.output_queue.put_nowait((request.client_index, outputs))
