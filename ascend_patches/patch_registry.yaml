@@ -31,6 +31,8 @@ conditions:
   # vllm-ascend 0.31 to 0.34 were never published, so their V1 sampler is unknown.
   ascend_v1_is_known: {vllm_ascend: "<0.31"}
   ascend_ignores_async_outputs: {vllm_ascend: "<0.19"}
+  # Our kernels stay off an unknown chip, but the release's run there, and so need their fixes.
+  release_runs_its_kernels: {device: [910b, 910c, "950", "960", unknown, cuda]}
   v1_exists: {vllm: "<0.34"}
   v1_has_chosen_logprobs: {vllm: ">=0.20"}
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
@@ -979,7 +981,8 @@ patches:
     notes: >-
       With draft_sample_method=probabilistic, the token that replaces a rejected draft would
       be drawn with the very noise that chose the draft, which skews it. It gets noise of its own.
-    needs: [vllm_ascend, triton]
+    needs: [vllm_ascend]
+    when: [release_runs_its_kernels]
     operation: draft_acceptance
     skip:
       - vllm_ascend: "<0.20"
@@ -1394,13 +1397,13 @@ patches:
         wrap: ascend_patches.features.logprobs.v2:score_drafts
       - target: vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs
         vllm: ">=0.25"
-        needs: [triton]
+        when: [release_runs_its_kernels]
         params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
                  prompt_lens]
         wrap: ascend_patches.features.logprobs.v2:score_prompts
       - target: vllm_ascend.worker.v2.sample.logprob:compute_topk_logprobs
         vllm_ascend: ">=0.19,<0.31"
-        needs: [triton]
+        when: [release_runs_its_kernels]
         params: [logits, num_logprobs, sampled_token_ids, ...]
         wrap: ascend_patches.features.logprobs.v2:rank_from_one
       - target: vllm_ascend._310p.worker.v2.sample.logprob:gather_logprobs
@@ -1444,7 +1447,7 @@ patches:
       - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
-    after: [min_tokens]  # either order works
+    after: [v1_seeded_310p, min_tokens]  # either order works
     targets:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]

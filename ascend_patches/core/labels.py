@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from ascend_patches.core.facts import TITLES, Build, base_release, is_untagged, release_of
+from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch
 
 # The first that is set counts. VLLM_VERSION also steers vllm-ascend, so we never advise it.
@@ -49,6 +50,10 @@ def is_newer(release: Version, span: SpecifierSet) -> bool:
 def _is_odd(build: Build) -> bool:
     if build.stated_by:
         return False
+    if build.package == "vllm_ascend":
+        known = map(loader.condition, ("ascend_v1_is_known", "ascend_v1_is_gone"))
+        if not any(build.release in one.vllm_ascend for one in known):
+            return True  # no release between those two was ever published
     with suppress(InvalidVersion):
         label = Version(build.label)
         is_a_vendors = bool(label.local and not _BUILD_TARGET.fullmatch(label.local))

@@ -81,8 +81,8 @@ def before_step(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
             take_out(findings)
         elif not _has_an_engine:
             message = (
-                f"ascend_patches stops this rank: {findings[0]}, and no engine can take it out on "
-                "all ranks at the same step. Run `ascend-patches verify`, and please report it."
+                f"ascend_patches stops this rank: {findings[0]}, and no engine can take it out "
+                "safely. Run `ascend-patches verify`, and please report it."
             )
             runtime.logger.error("%s", message)
             # vLLM only logs an Exception, on a rank whose output it does not read.

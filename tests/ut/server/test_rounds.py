@@ -135,9 +135,8 @@ def test_a_scrape_reaches_no_rank_and_an_idle_engine_asks_none(engine, mocker):
 
 def test_an_only_rank_acts_before_its_next_step(engine):
     assert engine.steps_alone(1, ("faster", False)) == (True, False)
-    for _ in range(2):
-        with pytest.raises(engine.error, match="ASCEND_PATCH_MINE=0"):
-            engine.steps_alone(1, ("mine", False))
+    with pytest.raises(SystemExit, match="mine: it is wrong, and no engine can take it out"):
+        engine.steps_alone(1, ("mine", False))
 
 
 def test_one_of_several_ranks_waits_for_its_engines_order_or_with_no_engine_stops(engine):
