@@ -9,6 +9,7 @@ import torch
 from ascend_patches.device.tensors import check_logits, fill_cells
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
+from ascend_patches.patching import kept
 
 Words = list[list[int]]
 
@@ -30,10 +31,6 @@ class WordIndex:
         if not candidates:
             return self.always
         return self.always + [last for prefix, last in candidates if tail[-len(prefix) :] == prefix]
-
-
-def indexed(words: Words, kept: WordIndex | None) -> WordIndex:
-    return kept if kept is not None and kept.words == words else WordIndex(words)
 
 
 def apply(
@@ -70,7 +67,10 @@ def _indexes(words: Mapping[int, Words | WordIndex], rows: HostRows) -> dict[int
         if isinstance(its, WordIndex):
             indexes[request] = its
         elif isinstance(output, WatchedOutput):
-            indexes[request] = output.word_index = indexed(its, output.word_index)
+            index = kept.find(output, WordIndex)
+            if index is None or index.words != its:
+                index = kept.put(output, WordIndex(its))
+            indexes[request] = index
         else:
             indexes[request] = made[id(its)] = made.get(id(its)) or WordIndex(its)
     return indexes

@@ -7,6 +7,7 @@ import torch
 
 from ascend_patches.features.bad_words.v2_ops import SlotBadWords
 from ascend_patches.features.history.v2 import histories, warm_up_steps
+from ascend_patches.patching import kept
 
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
@@ -49,7 +50,8 @@ def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> torch.Ten
 
 
 def _ours(state: Any) -> SlotBadWords:
-    if "_ascend_bad_words" not in vars(state):
+    ours = kept.find(state, SlotBadWords)
+    if ours is None:
         tokens, requests = state.bad_word_token_ids.gpu, state.req_states
         ours = SlotBadWords(histories(requests), len(tokens), tokens.shape[1], requests.vocab_size)
         # The state may be older than the patch.
@@ -58,5 +60,5 @@ def _ours(state: Any) -> SlotBadWords:
             flat = tokens[slot].tolist()
             ours.stage(slot, [flat[start:end] for start, end in pairwise(ends)])
         ours.flush(requests.prompt_len.np)
-        state._ascend_bad_words = ours
-    return state._ascend_bad_words
+        kept.put(state, ours)
+    return ours

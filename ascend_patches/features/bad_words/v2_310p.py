@@ -6,6 +6,11 @@ import torch
 
 from ascend_patches.features.bad_words import v1_ops
 from ascend_patches.features.history.rows import HostRows
+from ascend_patches.patching import kept
+
+
+class _Indexes(dict[int, v1_ops.WordIndex]):
+    """Those of the last step's slots."""
 
 
 def apply_bad_words(
@@ -23,13 +28,11 @@ def apply_bad_words(
     inputs, depths = [], [0] * len(slots)
     if input_ids is not None and expanded_local_pos is not None:
         inputs, depths = input_ids.tolist(), expanded_local_pos.tolist()
-    kept = vars(req_states).get("_ascend_word_indexes", {})
-    indexes: dict[int, v1_ops.WordIndex] = {
-        slot: v1_ops.indexed(bad_words_token_ids[slot], kept.get(slot))
-        for slot in set(slots)
-        if slot >= 0 and use_bad_words[slot]
-    }
-    req_states._ascend_word_indexes = indexes
+    before, indexes = kept.of(req_states, _Indexes), kept.put(req_states, _Indexes())
+    for slot in set(slots):
+        if slot >= 0 and use_bad_words[slot]:
+            index, its = before.get(slot), bad_words_token_ids[slot]
+            indexes[slot] = index if index and index.words == its else v1_ops.WordIndex(its)
     tails = {slot: _tail(req_states, slot, indexes[slot].longest) for slot in indexes}
     words = {row: indexes[slot] for row, slot in enumerate(slots) if slot in indexes}
     histories = [

@@ -1,6 +1,16 @@
 """Fills in async scheduling's placeholders in vllm-ascend's V1 runner."""
 
+from dataclasses import dataclass
 from typing import Any
+
+from ascend_patches.patching import kept
+
+
+@dataclass
+class _Spent:
+    """The runner makes a new list of ids for each copy of the drafts, and never clears one."""
+
+    req_ids: list[str] | None = None
 
 
 def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
@@ -37,14 +47,13 @@ def fill_drafts(original: Any, self: Any, logits: Any, spec_decode_metadata: Any
                     real = on_device[start : start + count]
                 drafts[:] = real[:count]
             start += count
-    self._ascend_spent_draft_ids = getattr(self, "_draft_token_req_ids", None)
+    kept.of(self, _Spent).req_ids = getattr(self, "_draft_token_req_ids", None)
     return original(self, logits, spec_decode_metadata)
 
 
 def _drafts_copied_last_step(runner: Any) -> dict[str, list[int]]:
-    # The runner makes a new list for each copy, and never clears a stale one.
     req_ids = getattr(runner, "_draft_token_req_ids", None)
-    spent = getattr(runner, "_ascend_spent_draft_ids", None)
+    spent = kept.of(runner, _Spent).req_ids
     if not runner.use_async_scheduling or req_ids is None or req_ids is spent:
         return {}
     drafts, _ = runner._get_draft_token_ids_cpu()

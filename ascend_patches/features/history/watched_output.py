@@ -1,11 +1,7 @@
 """A request's output list that notices edits, so that a step need not compare it whole."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex
-
-if TYPE_CHECKING:
-    from ascend_patches.features.bad_words.v1_ops import WordIndex
-    from ascend_patches.features.penalties.v1_tallies import Tally
+from typing import Any, SupportsIndex
 
 _set_item: Callable[..., None] = list.__setitem__
 
@@ -19,16 +15,18 @@ def _editing_anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class WatchedOutput(list[int]):
-    """`tally` has counted the first `read` tokens. Appending is left to `list`, at full speed."""
+    """`summary` is what a reader made of the first `read` tokens, and goes if one of them changes.
 
-    __slots__ = ("penalised", "prompt", "prompt_length", "read", "tally", "word_index")
+    Appending is left to `list`, at full speed.
+    """
+
+    __slots__ = ("__dict__", "penalised", "prompt", "prompt_length", "read", "summary")
 
     def __init__(self, tokens: Iterable[int], prompt: Sequence[int], penalised: bool) -> None:
         super().__init__(tokens)
         self.prompt, self.prompt_length, self.penalised = prompt, len(prompt), penalised
         self.read = 0
-        self.tally: Tally | None = None
-        self.word_index: WordIndex | None = None
+        self.summary: Any = None
 
     def is_for(self, prompt: Sequence[int], penalised: bool) -> bool:
         """A streaming request comes back with another prompt, or with more of the same one."""
@@ -37,9 +35,9 @@ class WatchedOutput(list[int]):
 
     def unread_from(self, index: int) -> None:
         if index < self.read:
-            # Placeholders were never counted; a real token that changes voids the tally.
+            # Placeholders were passed over; a real token that changes voids the summary.
             if max(self[index : self.read]) >= 0:
-                self.tally = None
+                self.summary = None
             self.read = index
 
     def _first_touched(self, key: SupportsIndex | slice) -> int:

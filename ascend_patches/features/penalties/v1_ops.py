@@ -14,6 +14,7 @@ from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
 from ascend_patches.features.penalties.v1_index import Array
 from ascend_patches.features.penalties.v1_tallies import TokenTallies, flatten
+from ascend_patches.patching import kept
 
 OPERATION = "v1_penalties"
 _KERNELS = f"{__package__}.kernels.v1_step"
@@ -66,8 +67,7 @@ def apply(
     check_logits(logits, len(requests))
     if not len(requests):
         return
-    kept = vars(prompts if owner is None else owner)
-    state = kept.get("_ascend_penalties") or kept.setdefault("_ascend_penalties", _State())
+    state = kept.of(prompts if owner is None else owner, _State)
     outputs = state.watched(rows, prompts)
     tallies = state.tallies(logits.device, first_token, logits.shape[1])
     drafts = flatten(rows.drafts[: len(outputs)]) if rows.drafts else None

@@ -77,7 +77,8 @@ class TokenTallies:
         if table.finished:
             table.release_finished()
             self._drafted = None
-        slot_list = [t.slot for output in outputs if (t := output.tally) and t.owner is self]
+        t: Tally | None
+        slot_list = [t.slot for output in outputs if (t := output.summary) and t.owner is self]
         if len(slot_list) < len(outputs):
             slot_list, self._drafted = self._admit(outputs), None
         if slot_list != self._slot_list:
@@ -103,13 +104,15 @@ class TokenTallies:
     def _admit(self, outputs: Sequence[WatchedOutput]) -> list[int]:
         lists, slots = {}, []
         for output in outputs:
-            if output.tally is None or output.tally.owner is not self:
-                output.tally, output.read = Tally(self), len(output)
+            tally: Tally | None = output.summary
+            if tally is None or tally.owner is not self:
+                tally = output.summary = Tally(self)
+                output.read = len(output)
                 self._penalised.resize(len(self.table.starts), refcheck=False)
-                self._penalised[output.tally.slot] = output.penalised
+                self._penalised[tally.slot] = output.penalised
                 if output.penalised:
-                    lists[output.tally.slot] = self._tally_of(output)
-            slots.append(output.tally.slot)
+                    lists[tally.slot] = self._tally_of(output)
+            slots.append(tally.slot)
         self.table.fill(lists)
         return slots
 

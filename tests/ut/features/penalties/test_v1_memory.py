@@ -54,7 +54,7 @@ def test_one_long_request_costs_the_short_ones_nothing_and_its_memory_comes_back
 def test_the_last_request_takes_everything_with_it_with_no_further_step():
     driver = Lists([Request([1], [2], **STRENGTHS)], 8)
     driver.process(torch.zeros(1, 8, device=driver.device))
-    table = weakref.ref(driver.outputs[0].tally.owner.table)
+    table = weakref.ref(driver.outputs[0].summary.owner.table)
     driver.outputs.clear()
     assert table() is None
 
@@ -78,7 +78,7 @@ def test_results_stay_right_as_lists_grow_move_and_pass_the_cap(cap, mocker):
 def test_tokens_that_all_share_one_bucket_are_still_found():
     driver = Lists([Request(list(range(1, 41)), [], [], **STRENGTHS)], 4000)
     scenarios.compare(driver, penalties, torch.float32)
-    buckets = int(driver.outputs[0].tally.owner.table._rooms.max()) // v1_index.CELLS_A_BUCKET
+    buckets = int(driver.outputs[0].summary.owner.table._rooms.max()) // v1_index.CELLS_A_BUCKET
     colliding = [buckets * n for n in range(40)]
     for number in (0, 0, 1, 0, 1):
         driver.requests[0].drafts = [colliding[-1], buckets * 41]
@@ -114,4 +114,4 @@ def test_two_samplers_on_two_threads_share_nothing():
             first, second = threads.map(serve, range(2))
     finally:
         sys.setswitchinterval(interval)
-    assert first.outputs[0].tally.owner is not second.outputs[0].tally.owner
+    assert first.outputs[0].summary.owner is not second.outputs[0].summary.owner
