@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ascend_patches.core import runtime
 from ascend_patches.patching import kept
+
+_PATCH = "v1_async_history"
 
 
 @dataclass
@@ -11,6 +14,7 @@ class _Spent:
     """The runner makes a new list of ids for each copy of the drafts, and never clears one."""
 
     req_ids: list[str] | None = None
+    resumed: int = 0  # while the patch is off, nobody notes which copy is spent
 
 
 def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
@@ -23,8 +27,20 @@ def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
 
 
 def fill_outputs(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
-    self.input_batch.update_async_output_token_ids()
+    batch = self.input_batch
+    outputs = batch.sampling_metadata.output_token_ids if runtime.resumed[_PATCH] else ()
+    before = list(map(_placeholders, outputs))
+    batch.update_async_output_token_ids()
+    # Tokens from while the patch was off are lost, and vLLM would put each new one in their place.
+    # They become its padding id, so that the end of the output is right again.
+    for output, waiting in zip(outputs, before, strict=True):
+        if 0 < (lost := _placeholders(output)) < waiting:
+            output[-waiting:] = [batch.vocab_size] * lost + output[-waiting:-lost]
     return original(self, logits, spec_decode_metadata)
+
+
+def _placeholders(output: list[int]) -> int:
+    return next((n for n, token in enumerate(reversed(output)) if token != -1), len(output))
 
 
 def fill_drafts(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
@@ -47,14 +63,17 @@ def fill_drafts(original: Any, self: Any, logits: Any, spec_decode_metadata: Any
                     real = on_device[start : start + count]
                 drafts[:] = real[:count]
             start += count
-    kept.of(self, _Spent).req_ids = getattr(self, "_draft_token_req_ids", None)
+    spent = kept.of(self, _Spent)
+    spent.req_ids = getattr(self, "_draft_token_req_ids", None)
+    spent.resumed = runtime.resumed[_PATCH]
     return original(self, logits, spec_decode_metadata)
 
 
 def _drafts_copied_last_step(runner: Any) -> dict[str, list[int]]:
     req_ids = getattr(runner, "_draft_token_req_ids", None)
-    spent = kept.of(runner, _Spent).req_ids
-    if not runner.use_async_scheduling or req_ids is None or req_ids is spent:
+    spent = kept.of(runner, _Spent)
+    may_be_stale = req_ids is spent.req_ids or spent.resumed != runtime.resumed[_PATCH]
+    if not runner.use_async_scheduling or req_ids is None or may_be_stale:
         return {}
     drafts, _ = runner._get_draft_token_ids_cpu()
     return dict(zip(req_ids, drafts, strict=False))

@@ -12,6 +12,7 @@ import torch
 from ascend_patches.features.history.check import runner_mid_step
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v1 import V1Driver
+from ascend_patches.patching.process import manager
 from tests.support.patched_host import on_patched_host
 
 pytestmark = pytest.mark.vllm_ascend("<0.31")
@@ -50,6 +51,23 @@ def test_penalties_and_bad_words_see_the_last_token(profile):
     assert on_patched_host(profile, after_a_placeholder) == [[2], [1]]
 
 
+def switch_off_and_on():
+    manager().suspend("v1_async_history", "disabled", "")
+    manager().resume("v1_async_history")
+
+
+def after_two_steps_without_the_patch():
+    driver, runner = runner_with([request(bad_words=[[1, 0]])])
+    driver.states[0].output_token_ids.extend([-1, -1])
+    switch_off_and_on()
+    return sample(driver, runner)
+
+
+@pytest.mark.vllm_ascend("<0.19")
+def test_after_enable_bad_words_see_the_last_token_again():
+    assert on_patched_host("910b", after_two_steps_without_the_patch) == [[1]]
+
+
 def copy_drafts_to_the_host(runner, drafts):
     """The runner's own copy, which it makes after it has proposed."""
     runner._draft_token_ids = torch.tensor(drafts)
@@ -72,6 +90,9 @@ def with_drafts(source):
         sample(driver, runner)
         for drafts in driver.batch.spec_token_ids:
             drafts[:] = [-1] * len(drafts)
+    if source == "from before enable":
+        copy_drafts_to_the_host(runner, [[7, 7]] * 3)
+        switch_off_and_on()
     if source == "host":
         copy_drafts_to_the_host(runner, [[2, 3], [7, 7], [0, 0]])
     on_device = driver.spec_metadata.draft_token_ids
@@ -81,7 +102,7 @@ def with_drafts(source):
 
 @pytest.mark.vllm_ascend(">=0.14")
 @pytest.mark.parametrize("profile", ["910b", "310p"])
-@pytest.mark.parametrize("source", ["host", "device", "stale"])
+@pytest.mark.parametrize("source", ["host", "device", "stale", "from before enable"])
 def test_penalties_and_bad_words_see_the_drafts(profile, source):
     tokens, waited = on_patched_host(profile, with_drafts, source)
     assert tokens == [[2, 3, 4], [2], [0, 0, 1]]
