@@ -30,19 +30,18 @@ def launch_in_boxes(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     limit: int = ASCEND_GRID_LIMIT,
-) -> Any:
+) -> None:
     """`run` is Triton's launcher. A launch that is not safe to split goes to it as it is."""
     from ascend_patches.features.launch_grid.shifted import FIRST, SIZE, shifted
 
     copy = None if any(map(_outgrows_int32, (*args, *kwargs.values()))) else shifted(kernel)
     if copy is None:
-        return run(kernel, *args, grid=grid, warmup=False, **kwargs)
+        run(kernel, *args, grid=grid, warmup=False, **kwargs)
+        return
     grid = (*grid, 1, 1)[:3]
-    compiled = None
     for first, size in boxes(grid, limit):
         place = dict(zip((*FIRST, *SIZE), (*first, *grid), strict=True))
-        compiled = run(copy, *args, grid=size, warmup=False, **kwargs, **place)
-    return compiled
+        run(copy, *args, grid=size, warmup=False, **kwargs, **place)
 
 
 def _outgrows_int32(argument: Any) -> bool:
