@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from ascend_patches.features.bad_words.v2_ops import SlotBadWords
+from ascend_patches.features.bad_words.v2_ops import OPERATION, SlotBadWords
 from ascend_patches.features.history.v2 import histories, warm_up_steps
 from ascend_patches.patching import kept
 
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
-    for logits, step in warm_up_steps(self.req_states):
+    for logits, step in warm_up_steps(self.req_states, OPERATION):
         _ours(self).apply(logits, step)
 
 

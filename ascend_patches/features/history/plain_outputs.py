@@ -17,17 +17,25 @@ class PlainOutputs:
         self._prompts: Callable[[], torch.Tensor | None] = lambda: None
         self._host_prompts: np.ndarray[Any, Any] = np.zeros((0, 0))
 
-    def watch(self, outputs: Sequence[list[int]], prompts: torch.Tensor) -> list[WatchedOutput]:
-        """`prompts` has a padded row for each output. A new batch brings a new tensor."""
-        if prompts is not self._prompts():
-            self._prompts, self._host_prompts = weakref.ref(prompts), prompts.cpu().numpy().copy()
+    def watch(
+        self, outputs: Sequence[list[int]], prompts: torch.Tensor, edited: bool
+    ) -> list[WatchedOutput]:
+        """`prompts` has a padded row for each output. A new batch brings a new tensor.
+
+        `edited` ones may differ from the requests' own, and from the last step's.
+        """
+        if edited or prompts is not self._prompts():
+            before, now = self._host_prompts, prompts.cpu().numpy().copy()
+            self._prompts, self._host_prompts = weakref.ref(prompts), now
             self._copies = {
                 index: copy
                 for index, copy in self._copies.items()
-                if index < len(prompts) and copy.prompt == self._host_prompts[index].tolist()
+                if index < len(now) and np.array_equal(before[index], now[index])
             }
         return [
-            output if isinstance(output, WatchedOutput) else self._copy_of(index, output)
+            output
+            if isinstance(output, WatchedOutput) and not edited
+            else self._copy_of(index, output)
             for index, output in enumerate(outputs)
         ]
 

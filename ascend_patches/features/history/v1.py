@@ -63,10 +63,5 @@ def first_token(logits: torch.Tensor) -> int:
     return int(shard.org_vocab_start_index) if shard else 0
 
 
-def owner_of(metadata: Any) -> object:
-    """The one object in a step's metadata that lasts as long as the runner's batch."""
-    return getattr(metadata, "logitsprocs", None)
-
-
 def strengths_of(metadata: Any) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     return metadata.repetition_penalties, metadata.frequency_penalties, metadata.presence_penalties

@@ -5,14 +5,26 @@ from typing import Any
 import torch
 
 from ascend_patches.features.history import slots
+from ascend_patches.patching import kept
+
+
+class _Warmed(set[str]):
+    """Operations."""
 
 
 def histories(requests: Any) -> slots.Histories:
     return slots.Histories(requests.all_token_ids.gpu, requests.total_len.gpu)
 
 
-def warm_up_steps(requests: Any) -> list[tuple[torch.Tensor, slots.Step]]:
-    """Steps that compile what a real one will launch, for `requests`, a fresh RequestState."""
+def warm_up_steps(requests: Any, operation: str) -> list[tuple[torch.Tensor, slots.Step]]:
+    """Steps that compile what a real one will launch, for `requests`, a RequestState.
+
+    Only its first sampler gets any: some models build one at every step.
+    """
+    warmed = kept.of(requests, _Warmed)
+    if operation in warmed:
+        return []
+    warmed.add(operation)
     device = requests.total_len.gpu.device
     steps = slots.warm_up_steps(requests.vocab_size, _logits_dtypes(), device)
     # The interpreter compiles nothing, so one step shows all that there is to find.

@@ -30,12 +30,12 @@ class _State:
         self._plain: PlainOutputs | None = None
         self._tallies = WeakValueDictionary[tuple[torch.device, int, int], TokenTallies]()
 
-    def watched(self, rows: HostRows, prompts: torch.Tensor) -> list[WatchedOutput]:
-        if set(map(type, rows.outputs)) == {WatchedOutput}:
+    def watched(self, rows: HostRows, prompts: torch.Tensor, edited: bool) -> list[WatchedOutput]:
+        if not edited and set(map(type, rows.outputs)) == {WatchedOutput}:
             self._plain = None
             return cast(list[WatchedOutput], rows.outputs)
         self._plain = self._plain or PlainOutputs()
-        return self._plain.watch(rows.outputs, prompts)
+        return self._plain.watch(rows.outputs, prompts, edited)
 
     def tallies(self, device: torch.device, first: int, vocab: int) -> TokenTallies:
         key = (device, first, vocab)
@@ -57,18 +57,20 @@ def apply(
     strengths: Strengths,
     first_token: int = 0,
     owner: object = None,
+    edited: bool = False,
 ) -> None:
     """`prompts` and the repetition, frequency and presence `strengths` go by request, not row.
 
     Column 0 of `logits` is the token `first_token`. What is kept between steps goes on `owner`,
-    an object that lasts as long as the batch, or else on `prompts`.
+    an object that lasts as long as the batch, or else on `prompts`. If someone has `edited` the
+    prompts or the strengths, the prompts are read from the device, and not from the requests.
     """
     requests = rows.requests
     check_logits(logits, len(requests))
     if not len(requests):
         return
     state = kept.of(prompts if owner is None else owner, _State)
-    outputs = state.watched(rows, prompts)
+    outputs = state.watched(rows, prompts, edited)
     tallies = state.tallies(logits.device, first_token, logits.shape[1])
     drafts = flatten(rows.drafts[: len(outputs)]) if rows.drafts else None
     starts, lengths = tallies.catch_up(outputs, drafts)

@@ -7,7 +7,7 @@ import torch
 
 from ascend_patches.core import runtime
 from ascend_patches.features.history.v2 import histories, warm_up_steps
-from ascend_patches.features.penalties.v2_ops import SlotPenalties
+from ascend_patches.features.penalties.v2_ops import OPERATION, SlotPenalties
 from ascend_patches.patching import kept
 
 
@@ -20,8 +20,9 @@ class _State:
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
-    _admit(self, [0])
-    for logits, step in warm_up_steps(self.req_states):
+    if steps := warm_up_steps(self.req_states, OPERATION):
+        _admit(self, [0])
+    for logits, step in steps:
         _ours(self).penalties.apply(logits, step, 1)
 
 
@@ -68,7 +69,7 @@ def _ours(state: Any) -> _State:
     if ours is None:
         tables = (state.prompt_bin_mask, state.output_bin_counts)
         ours = kept.put(state, _State(SlotPenalties(histories(state.req_states), *tables)))
-    if ours.resumed != (resumed := runtime.resumed.get("v2_penalties", 0)):
+    if ours.resumed != (resumed := runtime.resumed.get(OPERATION, 0)):
         ours.resumed = resumed
         _admit(state, sorted(set(state.use_penalty.nonzero()[0]) - set(state._new_penalties_reqs)))
     return ours
