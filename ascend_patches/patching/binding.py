@@ -1,47 +1,21 @@
 """Rebinds one name, everywhere that it was copied to, and undoes that."""
 
-import functools
 import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 from ascend_patches.core.registry.records import Symbol, Target
 from ascend_patches.core.signatures import SEE_DRIFT, check_code, check_target
 from ascend_patches.errors import PatchError, summarise
-from ascend_patches.patching.layers import Function, Layer, stacked
+from ascend_patches.patching.layers import Function, Layer, Site
+from ascend_patches.patching.overrides import MethodSite, is_a_plugins, name_of
 
 _MISSING = object()
-
-
-class _Site:
-    """A patched function, with the layers of every patch that targets it.
-
-    The wrapper is a plain function because torch.compile cannot trace an object proxy. With no
-    layers it only forwards, so undo also reaches references that we cannot see, such as a
-    method that a layer has bound, or our wrapper beneath someone else's.
-    """
-
-    def __init__(self, found: Any) -> None:
-        self.found = found
-        self.layers: list[Layer] = []
-        descriptor = type(found) if isinstance(found, staticmethod | classmethod) else None
-        self.original: Function = found.__func__ if descriptor else found
-        self.call = self.original
-
-        @functools.wraps(self.original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return self.call(*args, **kwargs)
-
-        self.wrapper: Any = descriptor(wrapper) if descriptor else wrapper
-
-    def set_layers(self, layers: list[Layer]) -> None:
-        self.call, self.layers = stacked(layers, self.original), layers
-
-
-_sites: dict[int, _Site] = {}
+_sites: dict[int, Site] = {}
 
 
 class Binding:
@@ -71,7 +45,7 @@ class Binding:
         elif signature:
             check_code(target, code, signature)
         self._layer = Layer(patch_id, target, adapt(code), rank)
-        self._site: _Site | None = None
+        self._site: Site | None = None
         self._names = {self._name}
         self._is_bound = False
 
@@ -80,7 +54,7 @@ class Binding:
             return
         if self.target.action != "value":
             # A site that we left may still be called, from beneath someone else's wrapper.
-            site = _sites.get(id(self._current())) or self._site or _Site(self._current())
+            site = _sites.get(id(self._current())) or self._site or self._new_site()
             site.set_layers([*site.layers, self._layer])
             self._site = _sites[id(site.wrapper)] = site
             self._before, self._after = site.found, site.wrapper
@@ -99,9 +73,30 @@ class Binding:
         # A value may be one of the package's own functions, which must keep its own name.
         self._swap(self._after, self._before, None if self._site else self._names)
 
-    def is_displaced(self) -> bool:
+    def loss(self) -> str:
+        """Say who keeps calls from reaching the patch, if anyone does."""
+        if not (self._site and self._is_bound):
+            return ""
+        symbol = self.target.symbol
+        owner = _owner_of(symbol)
+        if (
+            owner is not self._owner
+            and inspect.isclass(owner)
+            and is_a_plugins(owner, symbol.package)
+        ):
+            return f"{name_of(owner)} has taken the place of {symbol}"
+        if self.target.role != "bookkeeping" and self._is_displaced():
+            return f"another plugin replaced {symbol} after it was patched"
+        return self._site.bypasser_of(self._layer)
+
+    def _new_site(self) -> Site:
+        if inspect.isclass(self._owner):
+            return MethodSite(self._current(), self._owner, self._name)
+        return Site(self._current())
+
+    def _is_displaced(self) -> bool:
         """Tell whether someone has put another function there, rather than wrapped ours."""
-        if not (self._site and self._is_bound) or self._current() is self._after:
+        if self._current() is self._after:
             return False
         ours = getattr(self._after, "__func__", self._after)
         current = getattr(self._current(), "__func__", self._current())
@@ -154,11 +149,27 @@ def _referred_to_by(function: Any) -> list[Any]:
     return []
 
 
+def _as_released(module: ModuleType, name: str) -> Any:
+    """Return the module's own class, even if a plugin has put a subclass under its name."""
+    found = getattr(module, name, _MISSING)
+    own = (module.__name__, name)
+    bases = getattr(found, "__mro__", ())
+    return next((base for base in bases if (base.__module__, base.__name__) == own), found)
+
+
+def _owner_of(symbol: Symbol) -> Any:
+    owner: Any = sys.modules.get(symbol.module)
+    for parent in symbol.path.split(".")[:-1]:
+        owner = (
+            _as_released(owner, parent) if inspect.ismodule(owner) else getattr(owner, parent, None)
+        )
+    return owner
+
+
 def _locate(symbol: Symbol) -> tuple[Any, str]:
-    owner: Any = sys.modules[symbol.module]
-    *parents, name = symbol.path.split(".")
-    for parent in parents:
-        owner = getattr(owner, parent, _MISSING)
-    if name not in getattr(owner, "__dict__", {}):
-        raise PatchError(f"{symbol} does not exist in this build. {SEE_DRIFT}")
-    return owner, name
+    owner, name = _owner_of(symbol), symbol.path.rpartition(".")[2]
+    if name in getattr(owner, "__dict__", {}):
+        return owner, name
+    if inspect.isclass(owner) and is_a_plugins(owner, symbol.package):
+        raise PatchError(f"{name_of(owner)} has taken the place of {symbol}. Remove that plugin")
+    raise PatchError(f"{symbol} does not exist in this build. {SEE_DRIFT}")

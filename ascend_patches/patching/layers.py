@@ -1,5 +1,6 @@
 """Stacks the patches of one function, counts their calls, and names them in their errors."""
 
+import functools
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,35 @@ class Layer(NamedTuple):
     target: Target
     code: Function
     rank: int  # in the registry, since patches bind in whatever order their modules load
+
+
+class Site:
+    """A patched function, with the layers of every patch that targets it.
+
+    The wrapper is a plain function because torch.compile cannot trace an object proxy. With no
+    layers it only forwards, so undo also reaches references that we cannot see, such as a
+    method that a layer has bound, or our wrapper beneath someone else's.
+    """
+
+    def __init__(self, found: Any) -> None:
+        self.found = found
+        self.layers: list[Layer] = []
+        descriptor = type(found) if isinstance(found, staticmethod | classmethod) else None
+        self.original: Function = found.__func__ if descriptor else found
+        self.call = self.original
+
+        @functools.wraps(self.original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return self.call(*args, **kwargs)
+
+        self.wrapper: Any = descriptor(wrapper) if descriptor else wrapper
+
+    def set_layers(self, layers: list[Layer]) -> None:
+        self.call, self.layers = stacked(layers, self.original), layers
+
+    def bypasser_of(self, layer: Layer) -> str:
+        """Say who has served a call in its place. Only a method can be overridden."""
+        return ""
 
 
 def stacked(layers: Sequence[Layer], original: Function) -> Function:

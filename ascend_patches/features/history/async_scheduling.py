@@ -5,6 +5,7 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.patching import kept
+from ascend_patches.patching.overrides import also_on_overrides
 
 _PATCH = "v1_async_history"
 
@@ -17,6 +18,7 @@ class _Spent:
     resumed: int = 0  # while the patch is off, nobody notes which copy is spent
 
 
+@also_on_overrides
 def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
     output = original(self, grammar_output)
     # Only an async output has the copy that is on its way to the host.
@@ -26,6 +28,7 @@ def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
     return output
 
 
+@also_on_overrides
 def fill_outputs(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
     batch = self.input_batch
     outputs = batch.sampling_metadata.output_token_ids if runtime.resumed[_PATCH] else ()
@@ -43,6 +46,7 @@ def _placeholders(output: list[int]) -> int:
     return next((n for n, token in enumerate(reversed(output)) if token != -1), len(output))
 
 
+@also_on_overrides
 def fill_drafts(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
     sampling = self.input_batch.sampling_metadata
     # vLLM leaves the outputs out when no request needs its history.

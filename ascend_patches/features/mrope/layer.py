@@ -7,6 +7,9 @@ from vllm.model_executor.layers.rotary_embedding.mrope import MRotaryEmbedding
 
 from ascend_patches.features.mrope import ops
 
+# A plugin may have put a subclass under that name.
+_RELEASED = next(base for base in MRotaryEmbedding.__mro__ if base.__module__.startswith("vllm."))
+
 
 def forward(
     original: Any,
@@ -49,7 +52,7 @@ def _suits_npu_mrope(layer: Any, positions: torch.Tensor) -> bool:
 
 def _is_ours(layer: Any, key: torch.Tensor | None) -> bool:
     # A subclass with a forward_native of its own, such as Ernie's, lays its sections out otherwise.
-    plain = type(layer).forward_native is MRotaryEmbedding.forward_native
+    plain = type(layer).forward_native is _RELEASED.forward_native
     three_axes = len(layer.mrope_section or ()) == 3
     return plain and three_axes and key is not None and key.ndim > 1
 

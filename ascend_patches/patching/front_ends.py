@@ -1,0 +1,29 @@
+"""Tells which patches `vllm serve` never calls when its front end is the Rust program."""
+
+import sys
+
+from ascend_patches.core import runtime
+from ascend_patches.core.registry.records import Patch
+
+_IN_PYTHON = (
+    "vllm.entrypoints.",
+    "vllm.v1.engine.async_llm",
+    "vllm.v1.engine.detokenizer",
+    "vllm.v1.engine.input_processor",
+    "vllm.v1.engine.logprobs",
+    "vllm.v1.engine.output_processor",
+)
+
+
+def loss_of(patch: Patch) -> str:
+    """Every process of a server has the variable, and the front end cannot report for itself."""
+    # Older releases do not know the variable.
+    is_rust = getattr(sys.modules.get("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False)
+    in_python = any(target.symbol.module.startswith(_IN_PYTHON) for target in patch.targets)
+    if not (is_rust and in_python) or runtime.calls[patch.id]:  # `LLM` ignores the variable
+        return ""
+    return (
+        "vLLM's Rust front end bypasses it, and serves no ascend_patches_* metrics. A request that "
+        "the engine has to refuse gets status 500, with the cause in the log. "
+        "Unset VLLM_USE_RUST_FRONTEND"
+    )
