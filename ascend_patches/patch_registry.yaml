@@ -455,6 +455,12 @@ patches:
         uses:
           - vllm.platforms:current_platform
           - vllm.platforms.interface:Platform.device_type
+      - &note_prompts
+        target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        params: [self]
+        wrap: ascend_patches.features.penalties.v1:make_sampling_metadata
+        role: bookkeeping
+        optional: true
       - &join_all_drafts
         target: vllm.v1.sample.sampler:Sampler._combine_outputs_with_spec_tokens
         params: [output_token_ids, spec_token_ids]
@@ -523,6 +529,7 @@ patches:
         role: bookkeeping
         optional: true
       - *warm_v1_penalties
+      - *note_prompts
       - *watch_outputs
       - *note_shard
 
@@ -569,7 +576,7 @@ patches:
     skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
     uses:
-      - vllm.v1.worker.gpu_input_batch:InputBatch.{logitsprocs, req_output_token_ids}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{logitsprocs, req_output_token_ids, vocab_size}
       - vllm.v1.sample.logits_processor.state:LogitsProcessors.all
       - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{input_batch, use_async_scheduling,
         _draft_token_req_ids, _get_draft_token_ids_cpu}
@@ -731,7 +738,8 @@ patches:
       rows of a 151,936 vocabulary), where a kernel's 32-bit offsets would wrap.
     needs: [grid_limit]
     uses:
-      - triton.runtime.jit:JITFunction.{arg_names, fn}
+      - triton.runtime.jit:JITFunction.{arg_names, fn, params}
+      - triton.runtime.jit:KernelParam.{is_constexpr, name}
     targets:
       - target: triton.runtime.jit:JITFunction.run
         params: [self, "*args", grid, warmup, "**kwargs"]

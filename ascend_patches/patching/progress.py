@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ascend_patches.core import runtime
 from ascend_patches.core.registry.records import Patch, Target
+from ascend_patches.patching import front_ends
 from ascend_patches.patching.binding import Binding
 from ascend_patches.patching.notices import PatchStatus
 
@@ -51,13 +52,11 @@ class Progress:
     def status(self) -> PatchStatus:
         patch, backend = self.patch, None
         state, reason = self.suspended or (self.state, self.reason)
-        for binding in self._in_step():
-            if binding.is_displaced():
-                state = "failed"
-                reason = (
-                    f"another plugin replaced {binding.target.symbol} after it was patched. "
-                    f"Remove that plugin, or set {patch.toggle}=0"
-                )
+        if self.is_active and not self.suspended:
+            for loss in filter(None, map(Binding.loss, list(self.bindings))):
+                state, reason = "failed", f"{loss}. Remove that plugin, or set {patch.toggle}=0"
+            if loss := front_ends.loss_of(patch):
+                state, reason = "failed", loss
         fallback = runtime.fallbacks.get(patch.id)
         if state == "applied" and not self.suspended:
             backend = runtime.backend_of(patch.operation) if patch.operation else "torch"

@@ -18,7 +18,8 @@ _BLOCK = 8192
 def sampler_init(original: Any, self: Any, sampler: Any, spec_config: Any, device: Any) -> None:
     original(self, sampler, spec_config, device)
     steps, drawn = spec_config.num_speculative_tokens, spec_config.draft_sample_method != "greedy"
-    for logits, _ in warm_up_steps(sampler.penalties_state.req_states) if steps else ():
+    requests = sampler.penalties_state.req_states
+    for logits, _ in warm_up_steps(requests, "drafts") if steps else ():
         warm(logits, steps, -(-logits.shape[1] // _BLOCK), drawn)
 
 

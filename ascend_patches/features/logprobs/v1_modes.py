@@ -5,7 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
+from ascend_patches.patching.overrides import also_on_overrides
 
+
+@also_on_overrides
 def take_the_engines_mode(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
     """The runner builds its samplers with the default mode, and the 310P's builds them again."""
     mode = self.model_config.logprobs_mode

@@ -21,5 +21,5 @@ def libdevice(original: ModuleType) -> ModuleType | None:
 def sampler_init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     if self.compute_nans:
-        for logits, _ in warm_up_steps(self.penalties_state.req_states):
+        for logits, _ in warm_up_steps(self.penalties_state.req_states, "nan_count"):
             ops.count(logits)

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 from vllm_ascend.ascend_config import get_ascend_config
 
+from ascend_patches.patching.overrides import also_on_overrides
+
 # What each of vLLM's own logits processors holds while it has work to do.
 _WORK = {
     "MinPLogitsProcessor": "min_p_count",
@@ -27,9 +29,10 @@ def pad_shard(original: Any, self: Any, hidden_states: Tensor, lm_head: Any, *ar
     return logits
 
 
+@also_on_overrides
 def sample_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
     config, state = get_ascend_config(), self.execute_model_state
-    if not config.enable_reduce_sample or state is None:
+    if not config.enable_reduce_sample or state is None or state.logits is None:
         return original(self, grammar_output)
     from vllm.distributed import get_tp_group
 

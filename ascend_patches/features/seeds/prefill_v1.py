@@ -6,6 +6,7 @@ from torch import Generator
 
 from ascend_patches.core import runtime
 from ascend_patches.features.seeds.host_generators import host_generator
+from ascend_patches.patching.overrides import also_on_overrides
 
 # What the runner then subtracts from the offset. It is one draw on a GPU, but not on every NPU.
 _RUNNERS_REWIND = 4
@@ -19,6 +20,7 @@ def draw_ahead(
     original(self, b_s, head_dim, generators)
 
 
+@also_on_overrides
 def sample(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
     generators, earlier = self.input_batch.generators, vars(self.sampler).pop("_ascend_offsets", {})
     if not (generators and self.num_discarded_requests):

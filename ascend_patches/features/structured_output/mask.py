@@ -3,11 +3,13 @@
 from typing import Any
 
 from ascend_patches.features.structured_output import ops
+from ascend_patches.patching.overrides import also_on_overrides
 
 
+@also_on_overrides
 def sample_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
     state = self.execute_model_state
-    if grammar_output is None or state is None:
+    if grammar_output is None or state is None or state.logits is None:
         return original(self, grammar_output)
     drafts = state.scheduler_output.scheduled_spec_decode_tokens
     # Each request has a row for each draft token and one more, in the masks as in the logits.
