@@ -8,6 +8,15 @@ from typing import Any
 from torch import Tensor
 
 from ascend_patches.features.min_tokens import ops
+from ascend_patches.patching import kept
+
+
+@dataclass
+class _Drafts:
+    """Kept by the processor, under speculative decoding."""
+
+    most: int
+    by_row: Sequence[list[int]] = ()
 
 
 @dataclass
@@ -30,21 +39,22 @@ def build_logitsprocs(original: Any, vllm_config: Any, *args: Any, **kwargs: Any
             made = MinTokensLogitsProcessor(vllm_config, *args[:2])
             processors.non_argmax_invariant.append(made)
         most_drafts = vllm_config.speculative_config.num_speculative_tokens
-        _processor_in(processors)._ascend_most_drafts = most_drafts
+        kept.put(_processor_in(processors), _Drafts(most_drafts))
     return processors
 
 
 def add_request(original: Any, self: Any, request: Any) -> Any:
     ops.drop_strays(request.sampling_params, self.vocab_size)
-    if processor := _processor_in(self.logitsprocs):
-        processor._ascend_drafts = self.spec_token_ids
+    processor = _processor_in(self.logitsprocs)
+    if processor and (drafts := kept.find(processor, _Drafts)):
+        drafts.by_row = self.spec_token_ids
     return original(self, request)
 
 
 def list_outputs(original: Any, self: Any) -> Any:
     """Async scheduling corrects the length of an output only if the metadata lists it."""
     metadata, processor = original(self), _processor_in(self.logitsprocs)
-    if hasattr(processor, "_ascend_most_drafts") and processor.min_toks:
+    if processor and kept.find(processor, _Drafts) and processor.min_toks:
         metadata.output_token_ids = self.req_output_token_ids
     elif processor and metadata.output_token_ids and self.sampled_token_ids_cpu is None:
         for row in processor.min_toks:
@@ -71,17 +81,17 @@ def make_entry(original: Any, params: Any, *args: Any) -> Any:
 def update_state(original: Any, self: Any, batch_update: Any) -> None:
     """vLLM forgets a request once its output is long enough, placeholders included."""
     original(self, batch_update)
-    if batch_update and hasattr(self, "_ascend_most_drafts"):
+    if batch_update and (drafts := kept.find(self, _Drafts)):
         for row, (least, output, *rest) in self.min_toks.items():
             if isinstance(output, list):
-                self.min_toks[row] = (least, _Lagging(output, self._ascend_most_drafts), *rest)
+                self.min_toks[row] = (least, _Lagging(output, drafts.most), *rest)
 
 
 def apply(original: Any, self: Any, logits: Tensor) -> Tensor:
     """One row a request, which follows all of its draft tokens."""
     entries = self.min_toks
-    if hasattr(self, "_ascend_most_drafts"):
-        due = [row for row in entries if len(self._ascend_drafts[row]) < _missing(entries[row])]
+    if drafts := kept.find(self, _Drafts):
+        due = [row for row in entries if len(drafts.by_row[row]) < _missing(entries[row])]
     elif any(isinstance(entry[2], ops.LastResort) for entry in entries.values()):
         due = list(entries)
     else:

@@ -1,16 +1,22 @@
 """`min_tokens` in the 310P's own V2 sampler, which has none. Its histories are on the host."""
 
+from collections.abc import Set
 from typing import Any
 
 from torch import Tensor
 
 from ascend_patches.features.min_tokens import ops
+from ascend_patches.patching import kept
+
+
+class _Entries(dict[int, tuple[int, Set[int]]]):
+    """By slot: `min_tokens`, and the stop tokens."""
 
 
 def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) -> None:
     original(self, req_idx, sampling_params)
     ops.drop_strays(sampling_params, self.vocab_size)
-    entries = vars(self).setdefault("_ascend_min_tokens", {})
+    entries = kept.of(self, _Entries)
     entries.pop(req_idx, None)
     if sampling_params.min_tokens:
         entries[req_idx] = sampling_params.min_tokens, ops.stops_of(sampling_params)
@@ -34,7 +40,7 @@ def apply_postprocess(
         # The original waits for the device too. A request's rows are next to each other.
         slots, first_rows = expanded_idx_mapping.tolist(), dict[int, int]()
         stops = {
-            row: self._ascend_min_tokens[slot][1]
+            row: kept.of(self, _Entries)[slot][1]
             for row, slot in enumerate(slots)
             if row - first_rows.setdefault(slot, row) < missing.get(slot, 0)
         }
@@ -46,7 +52,7 @@ def apply_postprocess(
 
 def _missing(sampler: Any, slots: Any) -> dict[int, int]:
     """How many more tokens each request needs before it may stop."""
-    entries, states = getattr(sampler, "_ascend_min_tokens", {}), sampler.req_states
+    entries, states = kept.of(sampler, _Entries), sampler.req_states
     missing = {
         slot: entries[slot][0] - int(states.total_len.np[slot] - states.prompt_len.np[slot])
         for slot in entries.keys() & slots.tolist()

@@ -6,23 +6,30 @@ from torch import Generator
 
 from ascend_patches.core import runtime
 from ascend_patches.features.seeds.host_generators import host_generator
+from ascend_patches.patching import kept
 from ascend_patches.patching.overrides import also_on_overrides
 
 # What the runner then subtracts from the offset. It is one draw on a GPU, but not on every NPU.
 _RUNNERS_REWIND = 4
 
 
+class _Offsets(dict[int, int]):
+    """By row, from before the noise was drawn ahead."""
+
+
 def draw_ahead(
     original: Any, self: Any, b_s: int, head_dim: int, generators: dict[int, Generator]
 ) -> None:
     """With enable_async_exponential the noise is drawn before the model runs."""
-    self._ascend_offsets = {row: generator.get_offset() for row, generator in generators.items()}
+    kept.put(self, _Offsets({row: own.get_offset() for row, own in generators.items()}))
     original(self, b_s, head_dim, generators)
 
 
 @also_on_overrides
 def sample(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
-    generators, earlier = self.input_batch.generators, vars(self.sampler).pop("_ascend_offsets", {})
+    generators, earlier = self.input_batch.generators, kept.of(self.sampler, _Offsets)
+    if earlier:
+        kept.put(self.sampler, _Offsets())
     if not (generators and self.num_discarded_requests):
         return original(self, logits, spec_decode_metadata)
     discarded = self.discard_request_indices.np[: self.num_discarded_requests].tolist()

@@ -13,6 +13,7 @@ from ascend_patches.features.history.v2 import _logits_dtypes
 from ascend_patches.features.step import ops, plan, stepping_aside, warm_up
 from ascend_patches.features.step.ops import drafts, logprobs
 from ascend_patches.features.step.plan import Array, Options, Plan
+from ascend_patches.patching import kept
 
 _RELEASED = ("vllm.", "vllm_ascend.")
 # Where each of vLLM's own processors keeps its requests.
@@ -49,7 +50,7 @@ def make_sampling_metadata(original: Any, self: Any) -> Any:
     metadata, count = original(self), self.num_reqs
     options = (self.temperature_cpu, self.top_k_cpu, self.top_p_cpu)
     temperature, top_k, top_p = (option[:count].copy() for option in options)
-    metadata._ascend_batch = _Batch(temperature, top_k, top_p, self.vocab_size)
+    kept.put(metadata, _Batch(temperature, top_k, top_p, self.vocab_size))
     if not hasattr(self, "sampling_metadata"):  # the batch is being built
         warm_up.run(self.vocab_size, _logits_dtypes(), torch.int32, self.temperature.device)
     return metadata
@@ -119,7 +120,7 @@ def forward_with_drafts(
 
 
 def _batch_of(logits: Tensor, metadata: Any) -> _Batch | None:
-    batch: _Batch | None = getattr(metadata, "_ascend_batch", None)
+    batch: _Batch | None = kept.find(metadata, _Batch)
     if batch is None or logits.shape[1] != batch.vocab or not logits.shape[0]:
         return None
     count, thinking = (

@@ -15,6 +15,7 @@ from ascend_patches.features.history.v2 import _logits_dtypes
 from ascend_patches.features.step import ops, plan, stepping_aside, warm_up
 from ascend_patches.features.step.ops import drafts, logprobs
 from ascend_patches.features.step.plan import Array, Options, Plan
+from ascend_patches.patching import kept
 
 _OTHER_RULES = ("use_block_verification", "enable_adaptive_verification", "fly_window_size")
 _is_rehearsal = False
@@ -61,13 +62,13 @@ def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         return
     signature: inspect.Signature = inspect.signature(self.apply_sampling_params)
     _, *names = signature.parameters
-    self._ascend_step = _State([name for name in names if name != "skip_top_k_top_p"])
+    kept.put(self, _State([name for name in names if name != "skip_top_k_top_p"]))
     device = self.req_states.total_len.gpu.device
     warm_up.run(self.sampling_states.vocab_size, _logits_dtypes(), torch.int64, device)
 
 
 def add_request(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-    if state := getattr(self, "_ascend_step", None):
+    if state := kept.find(self, _State):
         state.key = None
     return original(self, *args, **kwargs)
 
@@ -117,7 +118,7 @@ def call_with_drafts(
 
 
 def _state_for(sampler: Any, logits: Tensor, batch: Any) -> _State | None:
-    state: _State | None = getattr(sampler, "_ascend_step", None)
+    state: _State | None = kept.find(sampler, _State)
     if state is None or _is_rehearsal or logits.shape[1] != sampler.sampling_states.vocab_size:
         return None
     slots, starts = batch.idx_mapping_np, batch.cu_num_logits_np

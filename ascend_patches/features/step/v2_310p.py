@@ -1,6 +1,7 @@
 """The entries of the 310P's own V2 samplers. A batch with no plan goes to the original."""
 
 import copy
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,8 +14,15 @@ from vllm.v1.worker.gpu.sample.output import SamplerOutput
 from ascend_patches.features.step import ops, plan, stepping_aside
 from ascend_patches.features.step.ops import logprobs
 from ascend_patches.features.step.plan import Options, Plan
+from ascend_patches.patching import kept
 
 _MODE = "raw_logprobs"  # this sampler knows no other
+
+
+@dataclass
+class _State:
+    key: tuple[bytes, bytes] | None = None
+    plan: Plan | None = None
 
 
 class _AlreadyDrawn:
@@ -34,7 +42,7 @@ class _AlreadyDrawn:
 
 
 def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) -> None:
-    self._ascend_planned_for = None
+    kept.of(self, _State).key = None
     original(self, req_idx, sampling_params)
 
 
@@ -82,9 +90,9 @@ def _plan_for(sampler: Any, logits: Tensor, batch: Any) -> Plan | None:
     starts = batch.cu_num_logits_np[: len(slots) + 1]
     if logits.shape != (starts[-1], vocab) or not len(slots):
         return None
-    key = (slots.tobytes(), starts.tobytes())
-    if key != getattr(sampler, "_ascend_planned_for", None):
-        sampler._ascend_planned_for, sampler._ascend_plan = key, None
+    state, key = kept.of(sampler, _State), (slots.tobytes(), starts.tobytes())
+    if key != state.key:
+        state.key, state.plan = key, None
         count = sampler._batch_max_num_logprobs(slots)
         if not stepping_aside.is_needed() and (count is None or logprobs.serves(count, vocab)):
             by_slot = Options(
@@ -93,9 +101,8 @@ def _plan_for(sampler: Any, logits: Tensor, batch: Any) -> Plan | None:
             )  # fmt: skip
             options = by_slot.of_rows(slots.repeat(np.diff(starts)))
             mode = "" if count is None else _MODE
-            sampler._ascend_plan = plan.make(options, vocab, logits.device, mode)
-    planned: Plan | None = sampler._ascend_plan
-    return planned
+            state.plan = plan.make(options, vocab, logits.device, mode)
+    return state.plan
 
 
 def _edited(sampler: Any, logits: Tensor, batch: Any, has_drafts: bool) -> Tensor:

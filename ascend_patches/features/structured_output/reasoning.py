@@ -1,8 +1,16 @@
 """A grammar starts right after the reasoning ends, which may be amid the draft tokens."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
+
+from ascend_patches.patching import kept
+
+
+@dataclass
+class _Read:
+    tokens: int
 
 
 def grammar_bitmask(
@@ -29,8 +37,9 @@ def should_advance(original: Any, self: Any, request: Any) -> bool:
     if not request.use_structured_output or self.should_fill_bitmask(request):
         return original(self, request)
     state, tokens = request.structured_output_request, request.all_token_ids
-    new = tokens[getattr(state, "_ascend_read", request.num_prompt_tokens) :]
-    state._ascend_read = len(tokens)
+    read = kept.find(state, _Read)
+    new = tokens[read.tokens if read else request.num_prompt_tokens :]
+    kept.put(state, _Read(len(tokens)))
     if reasoning := _count_reasoning(self, request, tokens, new):
         state.reasoning_ended = True
         if answer := new[reasoning:]:
