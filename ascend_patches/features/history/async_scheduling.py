@@ -30,20 +30,10 @@ def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
 
 @also_on_overrides
 def fill_outputs(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
-    batch = self.input_batch
-    outputs = batch.sampling_metadata.output_token_ids if runtime.resumed[_PATCH] else ()
-    before = list(map(_placeholders, outputs))
-    batch.update_async_output_token_ids()
-    # Tokens from while the patch was off are lost, and vLLM would put each new one in their place.
-    # They become its padding id, so that the end of the output is right again.
-    for output, waiting in zip(outputs, before, strict=True):
-        if 0 < (lost := _placeholders(output)) < waiting:
-            output[-waiting:] = [batch.vocab_size] * lost + output[-waiting:-lost]
+    """It goes on after `disable`: only the next step can fill a placeholder in."""
+    runtime.count_call(_PATCH)
+    self.input_batch.update_async_output_token_ids()
     return original(self, logits, spec_decode_metadata)
-
-
-def _placeholders(output: list[int]) -> int:
-    return next((n for n, token in enumerate(reversed(output)) if token != -1), len(output))
 
 
 @also_on_overrides

@@ -51,21 +51,16 @@ def test_penalties_and_bad_words_see_the_last_token(profile):
     assert on_patched_host(profile, after_a_placeholder) == [[2], [1]]
 
 
-def switch_off_and_on():
+def a_step_while_disabled():
+    driver, runner = runner_with([request()])
     manager().suspend("v1_async_history", "disabled", "")
-    manager().resume("v1_async_history")
-
-
-def after_two_steps_without_the_patch():
-    driver, runner = runner_with([request(bad_words=[[1, 0]])])
-    driver.states[0].output_token_ids.extend([-1, -1])
-    switch_off_and_on()
-    return sample(driver, runner)
+    sample(driver, runner)
+    return list(driver.states[0].output_token_ids)
 
 
 @pytest.mark.vllm_ascend("<0.19")
-def test_after_enable_bad_words_see_the_last_token_again():
-    assert on_patched_host("910b", after_two_steps_without_the_patch) == [[1]]
+def test_disable_leaves_no_placeholder_behind_to_take_a_later_tokens_place():
+    assert on_patched_host("910b", a_step_while_disabled) == [0, 1]
 
 
 def copy_drafts_to_the_host(runner, drafts):
@@ -92,7 +87,8 @@ def with_drafts(source):
             drafts[:] = [-1] * len(drafts)
     if source == "from before enable":
         copy_drafts_to_the_host(runner, [[7, 7]] * 3)
-        switch_off_and_on()
+        manager().suspend("v1_async_history", "disabled", "")
+        manager().resume("v1_async_history")
     if source == "host":
         copy_drafts_to_the_host(runner, [[2, 3], [7, 7], [0, 0]])
     on_device = driver.spec_metadata.draft_token_ids
