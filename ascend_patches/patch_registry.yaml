@@ -576,7 +576,7 @@ patches:
     skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
     uses:
-      - vllm.v1.worker.gpu_input_batch:InputBatch.{logitsprocs, req_output_token_ids, vocab_size}
+      - vllm.v1.worker.gpu_input_batch:InputBatch.{logitsprocs, req_output_token_ids}
       - vllm.v1.sample.logits_processor.state:LogitsProcessors.all
       - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{input_batch, use_async_scheduling,
         _draft_token_req_ids, _get_draft_token_ids_cpu}
@@ -596,6 +596,7 @@ patches:
         when: [ascend_ignores_async_outputs]
         params: [self, logits, spec_decode_metadata]
         wrap: ascend_patches.features.history.async_scheduling:fill_outputs
+        role: bookkeeping
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         vllm_ascend: ">=0.14"
         params: [self, logits, spec_decode_metadata]
