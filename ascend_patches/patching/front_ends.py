@@ -2,7 +2,6 @@
 
 import sys
 
-from ascend_patches.core import runtime
 from ascend_patches.core.registry.records import Patch
 
 _IN_PYTHON = (
@@ -17,10 +16,9 @@ _IN_PYTHON = (
 
 def loss_of(patch: Patch) -> str:
     """Every process of a server has the variable, and the front end cannot report for itself."""
-    # Older releases do not know the variable.
     is_rust = getattr(sys.modules.get("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False)
     in_python = any(target.symbol.module.startswith(_IN_PYTHON) for target in patch.targets)
-    if not (is_rust and in_python) or runtime.calls[patch.id]:  # `LLM` ignores the variable
+    if not (is_rust and in_python):
         return ""
     return (
         "vLLM's Rust front end bypasses it, and serves no ascend_patches_* metrics. A request that "

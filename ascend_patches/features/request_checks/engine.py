@@ -1,0 +1,93 @@
+"""Checks in the engine core each request that our front end has not seen, such as the Rust one's.
+
+vLLM ends a request alone if its preprocessing fails. These are values, and not wrappers, which
+would log and count each refusal as an error of ours.
+"""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ascend_patches.features.request_checks import front_end
+from ascend_patches.patching import process
+
+Function = Callable[..., Any]
+
+
+class _Unreadable(NamedTuple):
+    """Stands for a request whose options vLLM refused as it decoded them."""
+
+    request_id: str
+    client_index: int
+    error: Exception
+
+
+def guarded(original: Function) -> Function:
+    @functools.wraps(original)
+    def preprocess_add_request(self: Any, request: Any) -> Any:
+        if isinstance(request, _Unreadable):
+            raise request.error
+        params = request.sampling_params
+        if params is not None and not _take_mark(params) and _checks_are_on():
+            config = self.vllm_config
+            # The request has its end tokens and its bad words' tokens by now.
+            processor = SimpleNamespace(
+                vllm_config=config,
+                model_config=config.model_config,
+                tokenizer=None,
+                generation_config_fields={},
+            )
+            front_end.checked(lambda *_: request)(processor, request.request_id, None, params)
+            _take_mark(params)
+        return original(self, request)
+
+    return preprocess_add_request
+
+
+def forgiving(original: Function) -> Function:
+    """An error here would end the thread that reads every request."""
+
+    @functools.wraps(original)
+    def decode(self: Any, bufs: Any) -> Any:
+        try:
+            return original(self, bufs)
+        except Exception as error:
+            names = getattr(self.decoder.type, "__struct_fields__", ())
+            if "sampling_params" not in names:
+                raise
+            fields = dict(zip(names, msgspec.msgpack.decode(bufs[0]), strict=False))
+            return _Unreadable(fields["request_id"], fields.get("client_index", 0), error)
+
+    return decode
+
+
+def checking_settings(original: Function) -> Function:
+    """The plugins load as the engine core is built, so this is the first moment after that."""
+
+    @functools.wraps(original)
+    def initialize_kv_caches(self: Any, vllm_config: Any) -> Any:
+        from vllm import envs
+
+        if envs.VLLM_USE_RUST_FRONTEND and _checks_are_on():
+            front_end.check_engine(lambda *_: None, None, vllm_config)
+        return original(self, vllm_config)
+
+    return initialize_kv_caches
+
+
+def _take_mark(params: Any) -> bool:
+    """No worker or logits processor sees the mark."""
+    extra = params.extra_args
+    if not extra or extra.get(front_end.CHECKED) != b"":
+        return False
+    params.extra_args = {k: v for k, v in extra.items() if k != front_end.CHECKED} or None
+    return True
+
+
+@functools.cache
+def _checks_are_on() -> bool:
+    states = {record.id: record.state for record in process.manager().snapshot()}
+    return states["request_checks"] not in ("disabled", "skipped")
