@@ -1038,7 +1038,8 @@ patches:
       - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
       - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._add_request_impl
-    uses:
+    uses: &what_the_checks_read
+      - vllm.sampling_params:SamplingParams.extra_args
       - vllm.sampling_params:SamplingParams.{temperature, repetition_penalty, presence_penalty,
         frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
         prompt_logprobs, logprob_token_ids, logit_bias, allowed_token_ids, stop, stop_token_ids,
@@ -1717,6 +1718,34 @@ services:
         params: [device, ...]
         wrap: ascend_patches.server.worker:read_the_chip
         role: bookkeeping
+
+  - id: engine_checks
+    symptom: Another front end, such as vLLM's Rust one, lets through requests that kill the engine.
+    why: The engine core runs request_checks on each request that has not passed it.
+    needs: [vllm_ascend]
+    uses: *what_the_checks_read
+    # Before 0.14, an error in a request's preprocessing ends the thread that reads them all.
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.preprocess_add_request
+        vllm: ">=0.14"
+        params: [self, request]
+        value: ascend_patches.features.request_checks.engine:guarded
+        uses:
+          - vllm.v1.engine:EngineCoreRequest.{request_id, client_index}
+          - vllm.v1.engine.core:EngineCoreProc._handle_request_preproc_error
+      - target: vllm.v1.serial_utils:MsgpackDecoder.decode
+        vllm: ">=0.14"
+        params: [self, bufs]
+        value: ascend_patches.features.request_checks.engine:forgiving
+        uses:
+          - vllm.v1.serial_utils:MsgpackDecoder.decoder
+          - msgspec.msgpack:Decoder.type
+          - msgspec:Struct.__struct_fields__
+      - target: vllm.v1.engine.core:EngineCore._initialize_kv_caches
+        vllm: ">=0.22"
+        params: [self, vllm_config]
+        value: ascend_patches.features.request_checks.engine:checking_settings
+        uses: [vllm.envs:VLLM_USE_RUST_FRONTEND]
 
   - id: live_switch
     symptom: A patch can be turned off only by a restart.

@@ -12,6 +12,8 @@ from ascend_patches.features.request_checks import support, values
 from ascend_patches.features.request_checks.support import Engine
 from ascend_patches.patching import process
 
+# In `extra_args`, with bytes that no JSON can give, it spares the engine core a second check.
+CHECKED = "ascend_patches_checked"
 _LONGEST_OUTPUT = 2**30  # the V2 runner adds it to the prompt's length in an int32
 _LOSSY = ("enable_block_verify", "enable_entropy_verify")
 
@@ -33,6 +35,9 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
             _refuse(values.to_prompt(request.prompt_token_ids, self.model_config.get_vocab_size()))
         if samples and request.sampling_params.max_tokens > _LONGEST_OUTPUT:
             request.sampling_params.max_tokens = _LONGEST_OUTPUT
+        if samples:
+            extra = request.sampling_params.extra_args or {}
+            request.sampling_params.extra_args = {**extra, CHECKED: b""}
         return request
 
     return process_inputs
