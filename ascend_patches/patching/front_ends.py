@@ -21,7 +21,7 @@ def loss_of(patch: Patch) -> str:
     if not (is_rust and in_python):
         return ""
     return (
-        "vLLM's Rust front end bypasses it, and serves no ascend_patches_* metrics. A request that "
-        "the engine has to refuse gets status 500, with the cause in the log. "
+        "vLLM's Rust front end bypasses it, and serves no ascend_patches_* metrics. The engine "
+        "still refuses what it cannot serve, but may give the cause only in its log. "
         "Unset VLLM_USE_RUST_FRONTEND"
     )

@@ -205,6 +205,7 @@ def _after(owner: type, name: str) -> dict[Callable[[Any], None], None]:
 
 
 def _subclasses(owner: type) -> Iterator[type]:
+    subclass: type
     for subclass in type.__subclasses__(owner):
         yield subclass
         yield from _subclasses(subclass)

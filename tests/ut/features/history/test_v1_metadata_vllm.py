@@ -12,7 +12,7 @@ from ascend_patches.features.bad_words.reference import bad_words
 from ascend_patches.features.bad_words.v1_ops import WordIndex
 from ascend_patches.features.history.v1 import first_token
 from ascend_patches.features.penalties.reference import penalties
-from ascend_patches.features.penalties.v1_tallies import TokenTallies
+from ascend_patches.features.penalties.v1_tallies import Tally
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.checks import assert_close
 from ascend_patches.harness.driver import CPU
@@ -93,7 +93,7 @@ def test_a_request_that_sits_out_a_step_is_not_counted_again(mocker):
     requests = [Request([0], [2], presence_penalty=1.0, bad_words=[[4]]) for _ in range(2)]
     driver = V1Driver(requests, 5, CPU)
     driver.process(torch.zeros(2, 5))
-    recount, reindex = mocker.spy(TokenTallies, "_admit"), mocker.spy(WordIndex, "__init__")
+    recount, reindex = mocker.spy(Tally, "__init__"), mocker.spy(WordIndex, "__init__")
     driver.batch.remove_request("1")
     driver.batch.condense()
     driver.advance([[1], [3]])

@@ -8,7 +8,7 @@ import torch
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
 from ascend_patches.features.penalties import v1_ops as penalty_ops
-from ascend_patches.features.penalties.v1_tallies import TokenTallies
+from ascend_patches.features.penalties.v1_tallies import Tally, TokenTallies
 from ascend_patches.harness.request import Request
 from tests.support.cases import process
 from tests.support.fixtures.ops import DEVICE
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 def test_a_filled_in_placeholder_counts_without_a_recount(watched, mocker):
     driver = Lists([Request([0], [2, -1], presence_penalty=1.0)], 4, watched)
     assert process(driver, [0] * 4)[0, 0].tolist() == [0, 0, -1, 0]
-    recount = mocker.spy(TokenTallies, "_admit")
+    recount = mocker.spy(Tally, "__init__")
     driver.outputs[0][-1] = 3
     driver.outputs[0].append(-1)
     assert process(driver, [0] * 4)[0, 0].tolist() == [0, 0, -1, -1]
