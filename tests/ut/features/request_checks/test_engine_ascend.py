@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from ascend_patches.core import runtime
@@ -18,6 +19,8 @@ def admit(**edits):
     from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
     sent = submit([1], extra_args={"theirs": 1})
+    if "ndarray" in str(EngineCoreRequest.__annotations__["prompt_token_ids"]):
+        sent.prompt_token_ids = np.array([1], np.int32)  # as the later releases' clients send it
     for name, value in edits.items():
         setattr(sent.sampling_params, name, value)
     request = MsgpackDecoder(EngineCoreRequest).decode(MsgpackEncoder().encode(sent))
