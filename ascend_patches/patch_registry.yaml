@@ -481,6 +481,12 @@ patches:
         uses:
           - vllm.platforms:current_platform
           - vllm.platforms.interface:Platform.device_type
+      - &note_prompts
+        target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        params: [self]
+        wrap: ascend_patches.features.penalties.v1:make_sampling_metadata
+        role: bookkeeping
+        optional: true
       - &join_all_drafts
         target: vllm.v1.sample.sampler:Sampler._combine_outputs_with_spec_tokens
         params: [output_token_ids, spec_token_ids]
@@ -550,6 +556,7 @@ patches:
         role: bookkeeping
         optional: true
       - *warm_v1_penalties
+      - *note_prompts
       - *watch_outputs
       - *note_shard
 
@@ -762,7 +769,8 @@ patches:
       rows of a 151,936 vocabulary), where a kernel's 32-bit offsets would wrap.
     needs: [grid_limit]
     uses:
-      - triton.runtime.jit:JITFunction.{arg_names, fn}
+      - triton.runtime.jit:JITFunction.{arg_names, fn, params}
+      - triton.runtime.jit:KernelParam.{is_constexpr, name}
     targets:
       - target: triton.runtime.jit:JITFunction.run
         params: [self, "*args", grid, warmup, "**kwargs"]
@@ -1078,7 +1086,8 @@ patches:
       - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._add_request_impl
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
-    uses:
+    uses: &what_the_checks_read
+      - vllm.sampling_params:SamplingParams.extra_args
       - vllm.sampling_params:SamplingParams.{temperature, repetition_penalty, presence_penalty,
         frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
         prompt_logprobs, logprob_token_ids, logit_bias, allowed_token_ids, stop, stop_token_ids,
@@ -1786,6 +1795,34 @@ services:
         wrap: ascend_patches.server.worker:read_the_chip
         role: bookkeeping
 
+  - id: engine_checks
+    symptom: Another front end, such as vLLM's Rust one, lets through requests that kill the engine.
+    why: The engine core runs request_checks on each request that has not passed it.
+    needs: [vllm_ascend]
+    uses: *what_the_checks_read
+    # Before 0.14, an error in a request's preprocessing ends the thread that reads them all.
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.preprocess_add_request
+        vllm: ">=0.14"
+        params: [self, request]
+        value: ascend_patches.features.request_checks.engine:guarded
+        uses:
+          - vllm.v1.engine:EngineCoreRequest.{request_id, client_index}
+          - vllm.v1.engine.core:EngineCoreProc._handle_request_preproc_error
+      - target: vllm.v1.serial_utils:MsgpackDecoder.decode
+        vllm: ">=0.14"
+        params: [self, bufs]
+        value: ascend_patches.features.request_checks.engine:forgiving
+        uses:
+          - vllm.v1.serial_utils:MsgpackDecoder.decoder
+          - msgspec.msgpack:Decoder.type
+          - msgspec:Struct.__struct_fields__
+      - target: vllm.v1.engine.core:EngineCore._initialize_kv_caches
+        vllm: ">=0.22"
+        params: [self, vllm_config]
+        value: ascend_patches.features.request_checks.engine:checking_settings
+        uses: [vllm.envs:VLLM_USE_RUST_FRONTEND]
+
   - id: live_switch
     symptom: A patch can be turned off only by a restart.
     why: The engine takes `disable` and `enable` to all of its ranks between two steps.
@@ -1813,9 +1850,15 @@ services:
       out on all, between two steps.
     uses:
       - *engine_reaches_ranks
-      - vllm.v1.engine.core:EngineCore.scheduler
       - vllm.v1.core.sched.interface:SchedulerInterface.has_requests
       - vllm.v1.core.sched.scheduler:Scheduler.requests
+      - &engine_ends_requests
+        - vllm.v1.engine.core:{EngineCore.scheduler, EngineCoreProc.output_queue}
+        - vllm.v1.engine:{EngineCoreOutput, EngineCoreOutputs, FinishReason, FinishReason.ERROR}
+        - vllm.v1.request:{RequestStatus, RequestStatus.FINISHED_ERROR}
+        - vllm.v1.request:Request.{client_index, is_finished, request_id, sampling_params}
+        - vllm.v1.core.sched.interface:SchedulerInterface.finish_requests
+        - vllm.sampling_params:SamplingParams.temperature
     targets:
       - target: *engine_has_started
         params: [self, ...]
@@ -1828,15 +1871,12 @@ services:
     why: The front end refuses those requests, and the engine ends any that it has.
     uses:
       - *engine_reaches_ranks
-      - vllm.v1.engine.core:{EngineCore.scheduler, EngineCoreProc.output_queue}
+      - *engine_ends_requests
+      - *what_the_checks_read
       - vllm.v1.engine.core_client:{MPClient.core_engines, AsyncMPClient._call_utility_async,
         SyncMPClient.call_utility, InprocClient.engine_core}
       - vllm.v1.engine.async_llm:AsyncLLM.{engine_core, vllm_config}
       - vllm.v1.engine.llm_engine:LLMEngine.{engine_core, vllm_config}
-      - vllm.v1.engine:{EngineCoreOutput, EngineCoreOutputs, FinishReason, FinishReason.ERROR}
-      - vllm.v1.request:{RequestStatus, RequestStatus.FINISHED_ERROR}
-      - vllm.v1.request:Request.{client_index, is_finished, request_id, sampling_params}
-      - vllm.v1.core.sched.interface:SchedulerInterface.finish_requests
     targets:
       - target: vllm.v1.engine.core:EngineCore.add_request
         params: [self, request, ...]

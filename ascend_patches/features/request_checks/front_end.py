@@ -7,6 +7,8 @@ from typing import Any
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import rules, values
 
+# In `extra_args`, with bytes that no JSON can give, it spares the engine core a second check.
+CHECKED = "ascend_patches_checked"
 _LONGEST_OUTPUT = 2**30  # the V2 runner adds it to the prompt's length in an int32
 _LOSSY = ("enable_block_verify", "enable_entropy_verify")
 
@@ -29,6 +31,9 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
             refuse(values.in_prompt(request.prompt_token_ids, vocab), config)
         if samples and request.sampling_params.max_tokens > _LONGEST_OUTPUT:
             request.sampling_params.max_tokens = _LONGEST_OUTPUT
+        if samples:
+            extra = request.sampling_params.extra_args or {}
+            request.sampling_params.extra_args = {**extra, CHECKED: b""}
         return request
 
     return process_inputs

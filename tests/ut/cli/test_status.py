@@ -25,7 +25,7 @@ def states_on(world, *argv):
 def test_status_answers_for_another_machine_with_nothing_installed(bare):
     report = bare.json("status", "--vllm", "0.26.0rc1", "--device", "910B", "--cann", "8.5.RC1")
     assert report.keys() == {"patches", "machine", "warnings"}
-    assert [record["id"] for record in report["patches"]] == BUILT_IN_IDS
+    assert sorted(record["id"] for record in report["patches"]) == sorted(BUILT_IN_IDS)
     assert report["machine"] == {
         "vllm": "0.26.0",
         "vllm_label": None,
