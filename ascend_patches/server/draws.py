@@ -11,11 +11,13 @@ from vllm.distributed import parallel_state
 from ascend_patches.core import runtime
 from ascend_patches.harness import audits
 from ascend_patches.patching import audit
+from ascend_patches.patching.overrides import also_on_overrides
 
 _steps = 0
 _digests: deque[tuple[int, int]] = deque(maxlen=256)
 
 
+@also_on_overrides
 def after_v1(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     output = original(self, *args, **kwargs)
     _note(output.sampled_token_ids)

@@ -25,6 +25,7 @@ def ban(logits, words):
 NEWER = SAMPLER.replace("clamp_(0)", "clamp_(1)")
 REGISTRY = """\
 tested: {vllm: ">=0.20,<0.23"}
+conditions: {ascend_v1_is_known: {}, ascend_v1_is_gone: {}}
 patches:
   - id: penalties
     symptom: s

@@ -103,12 +103,8 @@ def test_on_a_release_that_has_changed_it_all_the_loss_is_one_warning_and_is_rep
     world.install("vllm", "9.0.0")
     world.write("vllm.v1.engine.core", "class EngineCoreProc: pass")
     world.set(ASCEND_PATCH_MINE="0", ASCEND_PATCH_V2_PENALTIES="1", ASCEND_PATCH_MROPE="1")
-    for service in (
-        "SELF_CHECK",
-        "TUNING",
-        "METRICS",
-        "RANK_AUDIT",
-    ):  # this vLLM lacks their modules
+    # This vLLM lacks their modules.
+    for service in ("SELF_CHECK", "TUNING", "METRICS", "RANK_AUDIT"):
         world.set(**{f"ASCEND_PATCH_{service}": "0"})
     publish = mocker.patch("ascend_patches.patching.live.publish")
     importlib.import_module("ascend_patches.patching.process").register()
