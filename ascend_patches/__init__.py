@@ -8,7 +8,7 @@ from ascend_patches.patching import process as _process
 from ascend_patches.patching.notices import PatchStatus
 
 __all__ = ["PatchError", "PatchStatus", "revert", "status"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def status() -> list[PatchStatus]:

@@ -1913,7 +1913,7 @@ services:
         when: [ascend_v1_is_known]
         params: [self, ...]
         wrap: ascend_patches.server.draws:after_v1
-        role: traced
+        role: bookkeeping
         optional: true
       - target: vllm.v1.worker.gpu.async_utils:AsyncOutput.__init__
         params: [self, model_runner_output, sampler_output, num_sampled_tokens, ...]

@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> Report:
         "reason": record.reason,
         "symptom": patch.symptom,
         "errors": list(patch.errors),
+        "options": list(patch.options),
         "why": patch.why,
         "notes": patch.notes,
         "upstream": patch.upstream,
