@@ -34,6 +34,12 @@ conditions:
   v1_exists: {vllm: "<0.34"}
   v1_has_chosen_logprobs: {vllm: ">=0.20"}
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
+  v2_has_min_tokens: {vllm_ascend: ">=0.15"}
+  v2_is_mature: {vllm: ">=0.25"}
+  ascend_has_a_rank_kernel: {vllm_ascend: "<0.31"}
+  # The releases between these two refuse logprob_token_ids with draft tokens.
+  v2_drafts_ignore_chosen_ids: {vllm: ">=0.26,<0.27"}
+  v2_drafts_score_chosen_ids: {vllm: ">=0.34"}
 
 patches:
   # These come first so that they are innermost: a fix that wraps a sampler's entry still runs.
@@ -1326,11 +1332,11 @@ patches:
       - vllm.v1.outputs:LogprobsTensors
     targets:
       - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler._get_logprobs_tensors
-        vllm: ">=0.26,<0.27"
+        when: [v2_drafts_ignore_chosen_ids]
         params: [self, input_batch, sampled, num_sampled, logits]
         wrap: ascend_patches.features.logprobs.v2:score_drafts
       - target: vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs
-        vllm: ">=0.25"
+        when: [v2_is_mature]
         needs: [triton]
         params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
                  prompt_lens]
