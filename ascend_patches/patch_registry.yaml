@@ -277,25 +277,15 @@ patches:
       `_num_nans_kernel`, at `libdevice.isnan`.
     why: >-
       vLLM takes `libdevice` from torch inductor, which is CUDA's. The patch binds that name to
-      CANN's, and counts with a kernel whose grid does not grow with the batch.
+      CANN's, and counts in torch.
     upstream: https://github.com/vllm-project/vllm/blob/v0.26.0/vllm/v1/worker/gpu/metrics/logits.py
     remove_when: vLLM picks libdevice by platform, or vllm-ascend 0.26 is the oldest in use.
-    notes: Where triton-ascend is absent, the kernel finds a NaN by comparing it with itself.
-    operation: nan_count
     skip:
       - v1_is_forced
       - 310p_has_only_v1
       - 310p_has_its_own_v2
       - vllm_ascend: ">=0.26"
         reason: this vllm-ascend has fixed the NaN count itself
-    uses:
-      - &v2_warm_up
-        - vllm.v1.worker.gpu.states:RequestState.{total_len, vocab_size}
-        - vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu
-        - vllm.config.vllm:{_current_vllm_config, VllmConfig.model_config}
-        - vllm.config.model:ModelConfig.dtype
-      - vllm.v1.worker.gpu.sample.sampler:Sampler.{compute_nans, penalties_state}
-      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.req_states
     targets:
       - target: vllm.v1.worker.gpu.metrics.logits:get_num_nans
         params: [logits]
@@ -303,12 +293,6 @@ patches:
       - target: vllm.v1.worker.gpu.metrics.logits:libdevice
         needs: [cann_libdevice]
         value: ascend_patches.features.nan_count.v2:libdevice
-      - target: vllm.v1.worker.gpu.sample.sampler:Sampler.__init__
-        vllm: ">=0.17"
-        params: [self, ...]
-        wrap: ascend_patches.features.nan_count.v2:sampler_init
-        role: bookkeeping
-        optional: true
 
   - id: v2_penalties
     effect: crash
@@ -334,7 +318,11 @@ patches:
       - vllm.v1.worker.gpu.sample.penalties:_penalties_kernel
       - vllm.v1.worker.gpu.input_batch:_post_update_kernel
     uses:
-      - *v2_warm_up
+      - &v2_warm_up
+        - vllm.v1.worker.gpu.states:RequestState.{total_len, vocab_size}
+        - vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu
+        - vllm.config.vllm:{_current_vllm_config, VllmConfig.model_config}
+        - vllm.config.model:ModelConfig.dtype
       - &v2_history
         - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, prompt_len}
         - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.{gpu, np}
