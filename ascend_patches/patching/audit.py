@@ -1,15 +1,14 @@
 """Compares a few rows of some live steps with the plain reference, off the step's path.
 
-A feature's `audit.py` has `AUDITORS`, by patch function. An auditor is called in place of that
+A patch's `Check` has `auditors`, by patch function. An auditor is called in place of that
 function, with the call to make, the audit's number and the target's arguments. It makes the call,
 starts copying a few rows to the host, and returns a comparison for a background thread to run.
 """
 
 import functools
-import importlib
-import importlib.util
 import itertools
 import os
+import pkgutil
 import queue
 import threading
 from collections.abc import Callable
@@ -24,13 +23,20 @@ Comparison = Callable[[], int | None]
 _BACKLOG = 8
 
 
+def _auditor_of(patch: Patch, symbol: Symbol) -> Function | None:
+    """Found by name, since the features lie above this layer. No error here may fail a patch."""
+    if not (runtime.audit_share and patch.feature.startswith("ascend_patches.features.")):
+        return None
+    try:
+        check = pkgutil.resolve_name(f"{patch.feature}.check:CHECKS").get(patch.id)
+    except Exception as error:
+        _give_up(patch, error)
+        return None
+    return check and check.auditors.get(str(symbol).removeprefix(f"{patch.feature}."))
+
+
 def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
-    feature, _, file = symbol.module.rpartition(".")
-    module = f"{feature}.audit"
-    is_ours = runtime.audit_share and symbol.package == "ascend_patches"
-    if not (is_ours and importlib.util.find_spec(module)):
-        return code
-    auditor = importlib.import_module(module).AUDITORS.get(f"{file}:{symbol.path}")
+    auditor = _auditor_of(patch, symbol)
     if auditor is None:
         return code
     steps = itertools.count()
