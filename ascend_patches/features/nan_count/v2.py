@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from ascend_patches.core.libdevice import cann_libdevice
-from ascend_patches.features.history.v2 import warm_up_steps
 from ascend_patches.features.nan_count import ops
 
 
@@ -16,10 +15,3 @@ def get_num_nans(original: Any, logits: torch.Tensor) -> torch.Tensor:
 
 def libdevice(original: ModuleType) -> ModuleType | None:
     return cann_libdevice()
-
-
-def sampler_init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
-    original(self, *args, **kwargs)
-    if self.compute_nans:
-        for logits, _ in warm_up_steps(self.penalties_state.req_states):
-            ops.count(logits)

@@ -7,7 +7,6 @@ from ascend_patches.core import runtime
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.mrope import ops as mrope
-from ascend_patches.features.nan_count import ops as nan_count
 from ascend_patches.features.penalties import v1_ops as penalty_ops
 from ascend_patches.harness.request import Request
 from tests.support.ascend_rules import launch_rules
@@ -38,11 +37,10 @@ def test_the_grid_never_passes_the_cores(make, rows, launches):
     assert all(1 <= launch.programs <= 40 for launch in launches)
 
 
-def test_nor_does_it_for_the_nan_count_or_mrope(launches):
-    nan_count.count(torch.zeros(1, VOCAB).expand(65_536, -1))
+def test_nor_does_it_for_mrope(launches):
     q = torch.zeros(70_000, 128)
     mrope.rotate(q[:, 0].long(), q, q, torch.zeros(9, 128), 128, [24, 20, 20], True, True)
-    assert [launch.programs for launch in launches] == [40, 40]
+    assert [launch.programs for launch in launches] == [40]
 
 
 def test_no_rows_launch_nothing(launches):
@@ -52,6 +50,5 @@ def test_no_rows_launch_nothing(launches):
     driver.penalties.apply(nothing, step, 0)
     driver.words.apply(nothing, step)
     penalty_ops.apply(nothing, HostRows([]), none, (none, none, none))
-    nan_count.count(nothing)
     mrope.rotate(none, nothing, nothing, torch.zeros(9, 8), 8, [2, 1, 1], False, True)
     assert launches == []

@@ -11,8 +11,8 @@ from ascend_patches.core import runtime
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.bad_words.reference import bad_words
 from ascend_patches.features.history import slots
+from ascend_patches.features.launch_grid import kernels
 from ascend_patches.features.mrope import ops as mrope
-from ascend_patches.features.nan_count import ops as nan_count
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.request import Request
@@ -43,7 +43,7 @@ def test_the_guard_catches_a_sync_and_a_compile():
     with pytest.raises(RuntimeError, match="synchroniz"), no_sync_and_no_compile():
         logits.sum().item()
     with pytest.raises(AssertionError), no_sync_and_no_compile():
-        nan_count.count(logits)
+        kernels.apply(logits)
 
 
 def test_after_the_warm_up_no_v2_batch_waits_or_compiles():
