@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 
-from ascend_patches.harness.request import Request, Row
+from ascend_patches.harness.checks import misses
+from ascend_patches.harness.request import Row
 from ascend_patches.harness.scenarios import Reference
-from ascend_patches.harness.trials import misses
-from ascend_patches.patching.audit import Comparison
 
 ROWS = 4
+# The patch function, with its arguments.
+Call = Callable[[], Any]
+# Returns how many values differ from the reference, or None if there was nothing to compare.
+Comparison = Callable[[], int | None]
 
 
 def later(
@@ -39,40 +42,25 @@ def download(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def mismatches(
     before: torch.Tensor, after: torch.Tensor, reference: Reference, rows: list[Row]
 ) -> int:
-    expected = reference(before, rows)
-    both_nan = after.isnan() & expected.isnan()
-    return int(misses(after.masked_fill(both_nan, 0), expected.masked_fill(both_nan, 0), ulps=4))
+    return misses(after[: len(rows)], reference(before[: len(rows)], rows), ulps=4)
 
 
-def of_v2_request(
-    call: Callable[[], object],
-    slots: Any,
-    slot: int,
+def of_rows(
+    call: Call,
     logits: torch.Tensor,
-    step: tuple[torch.Tensor, torch.Tensor],
+    rows: slice | torch.Tensor,
     reference: Reference,
-    options: Callable[..., dict[str, Any]],
+    describe: Callable[..., list[Row]],
     *tables: torch.Tensor,
 ) -> Comparison:
-    """Audit the first rows of the request in `slot`. `options` gets the copies of `tables`."""
-    device, (row_slots, inputs) = logits.device, step
-    # Only the device knows where the request's rows are.
-    wanted = (row_slots == slot).float().argmax() + torch.arange(ROWS, device=device)
-    rows, prompt_length = wanted.clamp(max=len(logits) - 1), int(slots.prompt_len.np[slot])
-    is_its = (row_slots[rows] == slot) & (rows == wanted)
-    history = (slots.all_token_ids.gpu[slot], slots.total_len.gpu[slot])
-    copies = [download(x, device) for x in (logits[rows], is_its, inputs[rows], *history, *tables)]
+    """Audit a call that edits `logits` in place.
+
+    From the copies of `tables`, `describe` says whose the `rows` are. It may leave out the last.
+    """
+    copies = [download(tensor, logits.device) for tensor in (logits[rows], *tables)]
     call()
 
-    def compare(
-        after: Any, before: Any, its: Any, inputs: Any, tokens: Any, total: Any, *tables: Any
-    ) -> int:
-        said, count = tokens[: int(total)].tolist(), int(its.sum())
-        request = Request(
-            said[:prompt_length], said[prompt_length:], inputs[1:count].tolist(), **options(*tables)
-        )
-        return mismatches(
-            before[:count], after[:count], reference, [(request, n) for n in range(count)]
-        )
+    def compare(after: torch.Tensor, before: torch.Tensor, *tables: torch.Tensor) -> int:
+        return mismatches(before, after, reference, describe(*tables))
 
-    return later(compare, device, download(logits[rows], device), *copies)
+    return later(compare, logits.device, download(logits[rows], logits.device), *copies)

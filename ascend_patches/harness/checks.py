@@ -1,10 +1,14 @@
-"""What `verify` and `bench` run for a patch."""
+"""A patch's one description, in its feature's `check.py`: `CHECKS = {patch id: Check}`.
+
+`verify`, `bench`, the self-check, the audit and the compile test all run from it. A server imports
+that file as it binds a patch, so the file imports vLLM and Triton only inside its functions.
+"""
 
 import pkgutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import cast
+from typing import Any
 
 import torch
 
@@ -13,6 +17,23 @@ from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch
 
 Step = Callable[[], object]
+# Some faults of the chip show only after several launches.
+REPEATS = 12
+VOCAB = 151_936
+
+
+@dataclass(frozen=True)
+class Model:
+    """What an engine serves. A trial takes its shapes, so that it runs the same binaries."""
+
+    device: torch.device
+    vocab: int
+    dtype: torch.dtype
+    max_length: int
+    uses: frozenset[str] = frozenset({"v1", "v2", "drafts", "mrope", "nans"})
+    # The head's size, its sections, whether they interleave, and the heads of q and of k.
+    rotary: tuple[Any, ...] = (128, (24, 20, 20), True, 4, 1)
+    requests: int = 32  # in a timed step
 
 
 @dataclass(frozen=True)
@@ -32,21 +53,54 @@ class Workload:
 @dataclass(frozen=True)
 class Check:
     cases: Callable[[torch.device], Iterable[Case]]
-    # Built twice by `bench`: with the patch, and again without.
-    workload: Callable[[torch.device], Workload] | None = None
+    # A step that `bench` and the self-check time, with the patch and without.
+    timed: Callable[[Model], Workload] | None = None
+    _: KW_ONLY
+    # The self-check's trial, which raises AssertionError on a mismatch with the reference.
+    compare: Callable[[Model], None] | None = None
+    when: Set[str] = frozenset()  # the trial is for a model that `uses` these
+    # The release's own code is only slow, or `compare` shows its fault. So it may serve.
+    release_may_serve: bool = False
+    # For the self-check, where `timed` is not of the model's shapes.
+    timed_in_trial: Callable[[Model], Workload] | None = None
+    # Measures fields of the profile's `Tiling` for the kernel.
+    tune: Callable[[Model], dict[str, float]] | None = None
+    # By the patch function that each one audits, as `file:function`.
+    auditors: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+
+    @property
+    def workload(self) -> Callable[[torch.device], Workload] | None:
+        """`timed`, for a large model under a full load."""
+        timed = self.timed
+        return (lambda device: timed(_large_model(device))) if timed else None
 
 
-def assert_close(actual: torch.Tensor, expected: torch.Tensor, ulps: float = 2) -> None:
-    """Allow for rounding in the tensor's own dtype, and for nothing else."""
-    tolerance = max(ulps * torch.finfo(actual.dtype).eps, 1e-5)
-    torch.testing.assert_close(
-        actual.cpu().float(), expected.cpu().float(), rtol=tolerance, atol=tolerance, equal_nan=True
-    )
+def _large_model(device: torch.device) -> Model:
+    rotary, requests = (128, (24, 20, 20), True, 32, 8), production_requests(device)
+    return Model(device, VOCAB, float_dtypes()[-1], 4096, rotary=rotary, requests=requests)
 
 
-def assert_equal(actual: object, expected: object) -> None:
-    if actual != expected:
-        raise AssertionError(f"got {actual}, not {expected}")
+def production_requests(device: torch.device) -> int:
+    """Triton's interpreter would take minutes over a full batch."""
+    return 4 if device.type == "cpu" else 256
+
+
+def listed(
+    table: Mapping[str, Callable[[torch.device], object]],
+) -> Callable[[torch.device], list[Case]]:
+    """The cases of a patch that has the same ones everywhere: functions of the device, by name."""
+    return lambda device: [Case(name, partial(run, device)) for name, run in table.items()]
+
+
+def check_of(patch: Patch) -> Check | None:
+    """A site's patch may name a function of the device, which raises AssertionError if wrong."""
+    if patch.check:
+        named = pkgutil.resolve_name(str(patch.check))
+        return named if isinstance(named, Check) else Check(listed({str(patch.check): named}))
+    if patch.source != loader.BUILT_IN:
+        return None
+    checks: dict[str, Check] = pkgutil.resolve_name(f"{patch.feature}.check:CHECKS")
+    return checks[patch.id]
 
 
 def float_dtypes() -> list[torch.dtype]:
@@ -54,18 +108,31 @@ def float_dtypes() -> list[torch.dtype]:
     return [torch.float32, torch.float16, *bf16]
 
 
-def check_of(patch: Patch) -> Check | None:
-    """A built-in patch's check is in its feature's folder. A site's patch may name a function
-    of the device, which raises AssertionError on a mismatch.
-    """
-    if patch.check:
-        named = pkgutil.resolve_name(str(patch.check))
-        if isinstance(named, Check):
-            return named
-        return Check(lambda device: [Case(str(patch.check), partial(named, device))])
-    if patch.source != loader.BUILT_IN:
-        return None
-    files = pkgutil.iter_modules(pkgutil.resolve_name(patch.feature).__path__)
-    names = (f"{patch.feature}.{file.name}:CHECKS" for file in files if file.name[:5] == "check")
-    tables = map(pkgutil.resolve_name, names)
-    return cast(Check, next(table[patch.id] for table in tables if patch.id in table))
+def misses(actual: torch.Tensor, expected: torch.Tensor, ulps: float = 2) -> int:
+    """Count the values that differ by more than the rounding of `actual`'s own dtype."""
+    if actual.shape != expected.shape:
+        raise AssertionError(f"got the shape {tuple(actual.shape)}, not {tuple(expected.shape)}")
+    rounds = ulps and actual.is_floating_point()
+    slack = max(ulps * torch.finfo(actual.dtype).eps, 1e-5) if rounds else 0
+    near = torch.isclose(actual.cpu().float(), expected.cpu().float(), slack, slack, equal_nan=True)
+    return near.numel() - int(near.count_nonzero())
+
+
+def assert_runs(
+    runs: Sequence[Sequence[torch.Tensor]], expected: Sequence[torch.Tensor], ulps: float = 2
+) -> None:
+    """Each run's tensors are `expected`. A run that repeats the first stays on the device."""
+    for number, run in enumerate(runs, 1):
+        if number > 1 and all(map(torch.equal, run, runs[0])):
+            continue
+        if count := sum(misses(*pair, ulps) for pair in zip(run, expected, strict=True)):
+            raise AssertionError(f"{count} values differ from the reference in run {number}")
+
+
+def assert_close(actual: torch.Tensor, expected: torch.Tensor, ulps: float = 2) -> None:
+    assert_runs([[actual]], [expected], ulps)
+
+
+def assert_equal(actual: object, expected: object) -> None:
+    if actual != expected:
+        raise AssertionError(f"got {actual}, not {expected}")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from ascend_patches.harness import worker
+from ascend_patches.harness.replacing import replaced
 
 
 class _Unpinned(TorchFunctionMode):
@@ -36,7 +36,7 @@ def shared_with(device: torch.device) -> Iterator[None]:
 
     with (
         _Unpinned(),
-        mock.patch.object(buffer_utils, "is_uva_available", return_value=True),
-        mock.patch.object(buffer_utils, "get_accelerator_view_from_cpu_tensor", lambda cpu: cpu),
+        replaced(buffer_utils, "is_uva_available", lambda: True),
+        replaced(buffer_utils, "get_accelerator_view_from_cpu_tensor", lambda cpu: cpu),
     ):
         yield

@@ -1,49 +1,29 @@
-"""What a feature's `probe.py` gives the self-check, as `PROBES = {patch id: Probe}`."""
+"""What the self-check takes from a patch's `Check`."""
 
-import importlib.util
-import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
-
-import torch
+from collections.abc import Callable, Set
+from dataclasses import dataclass
 
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch
-from ascend_patches.harness.checks import Workload
+from ascend_patches.harness.checks import Model, Workload, check_of
 
-# Some faults of the chip show only after several launches.
-REPEATS = 12
-EVERYTHING = frozenset({"v1", "v2", "drafts", "mrope", "nans"})
-
-
-@dataclass(frozen=True)
-class Model:
-    """What the engine will serve. A probe takes its shapes, so that it runs the same binaries."""
-
-    device: torch.device
-    vocab: int
-    dtype: torch.dtype
-    max_length: int
-    uses: frozenset[str] = EVERYTHING
-    # The head's size, its sections, whether they interleave, and the heads of q and of k.
-    rotary: tuple[Any, ...] = (128, (24, 20, 20), True, 4, 1)
+__all__ = ["Model", "Probe", "probe_of"]
 
 
 @dataclass(frozen=True)
 class Probe:
-    when: set[str]  # of `Model.uses`
-    compare: Callable[[Model], None]  # with the reference; raises AssertionError on a mismatch
-    workload: Callable[[Model], Workload] | None = None
-    # The release's own code is only slow, or `compare` shows its fault. So it may serve.
-    release_may_serve: bool = False
-    # Measures fields of the profile's `Tiling` for the kernel.
-    tune: Callable[[Model], dict[str, float]] | None = field(default=None, kw_only=True)
+    when: Set[str]
+    compare: Callable[[Model], None]
+    workload: Callable[[Model], Workload] | None
+    release_may_serve: bool
+    tune: Callable[[Model], dict[str, float]] | None
 
 
 def probe_of(patch: Patch) -> Probe | None:
-    module = f"{patch.feature}.probe"
-    if patch.source != loader.BUILT_IN or importlib.util.find_spec(module) is None:
+    check = check_of(patch) if patch.source == loader.BUILT_IN else None
+    if not (check and check.compare):
         return None
-    probes: dict[str, Probe] = pkgutil.resolve_name(f"{module}:PROBES")
-    return probes.get(patch.id)
+    # A time is of use only where other code may serve.
+    has_rival = patch.operation or check.release_may_serve
+    timed = (check.timed_in_trial or check.timed) if has_rival else None
+    return Probe(check.when, check.compare, timed, check.release_may_serve, check.tune)

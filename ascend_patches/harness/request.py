@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-_NOT_PARAMETERS = ("prompt", "output", "drafts", "bad_words")
+_NOT_PARAMETERS = ("prompt", "output", "drafts", "bad_words", "options")
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Request:
     thinking_token_budget: int | None = None
     structured_outputs: Any = None
     extra_args: dict[str, Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # any other field of SamplingParams
 
     @property
     def penalties(self) -> tuple[float, float, float]:
@@ -48,7 +49,7 @@ class Request:
     def sampling_params(self, kind: Callable[..., Any]) -> Any:
         """An option that is not set is not passed, since an older release may lack it."""
         given = {k: v for k, v in vars(self).items() if k not in _NOT_PARAMETERS and v is not None}
-        params = kind(**given)
+        params = kind(**given, **self.options)
         params._bad_words_token_ids = self.bad_words or None  # a tokenizer's job
         return params
 

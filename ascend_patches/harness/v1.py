@@ -1,5 +1,6 @@
 """Drives the V1 runner's real batch and samplers: vllm-ascend's, where it is the platform."""
 
+import logging
 from itertools import accumulate, count
 from types import SimpleNamespace
 from typing import Any
@@ -8,10 +9,12 @@ import torch
 
 from ascend_patches.harness import host_memory, worker
 from ascend_patches.harness.driver import Driver, call_with
+from ascend_patches.harness.replacing import replaced
 from ascend_patches.harness.request import Request
 
 _BLOCK = 128
 _BATCH = "vllm.v1.worker.gpu_input_batch"
+_PROCESSORS = "vllm.v1.sample.logits_processor"
 
 
 class V1Driver(Driver):
@@ -109,8 +112,10 @@ class V1Driver(Driver):
             scheduler_config=SimpleNamespace(max_num_seqs=len(self.requests)),
             speculative_config=speculation,
         )
-        build = self.find("vllm.v1.sample.logits_processor:build_logitsprocs")
-        return build(config, self.device, False, False)
+        build = self.find(f"{_PROCESSORS}:build_logitsprocs")
+        # It warns of what draft tokens rule out, though the server may have none.
+        with replaced(logging.getLogger(_PROCESSORS), "disabled", True):
+            return build(config, self.device, False, False)
 
     def _join(self, index: int) -> Any:
         request, generator = self.requests[index], None

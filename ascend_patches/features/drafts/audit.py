@@ -1,18 +1,19 @@
-from collections.abc import Callable
+"""Holds a live request's accepted draft tokens to the reference."""
+
 from typing import Any
 
 import torch
 
 from ascend_patches.features.drafts import reference
 from ascend_patches.harness import audits
-from ascend_patches.patching.audit import Comparison
+from ascend_patches.harness.audits import Call, Comparison
 
 # A draft token whose chance is this near to its random number may fall either way.
 _SLACK = 1e-3
 
 
-def _acceptance(
-    call: Callable[[], Any],
+def of_acceptance(
+    call: Call,
     number: int,
     logits: Any,
     draft_logits: Any,
@@ -60,6 +61,3 @@ def _acceptance(
         return int(not fewest <= min(int(sampled) - 1, len(drafts)) <= most)
 
     return audits.later(compare, device, *copies)
-
-
-AUDITORS = {"v2:rejection_sample": _acceptance}

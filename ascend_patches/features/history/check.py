@@ -29,9 +29,7 @@ def _compare(drafts: list[int], expected: list[int], device: torch.device) -> No
     driver = V1Driver([Request([9], [0], drafts, presence_penalty=2.0)], 16, device)
     runner = runner_mid_step(driver, [[1]])
     logits = torch.linspace(0, -1, 16, device=device).repeat(len(drafts) + 1, 1)
-    actual = runner_sample(runner, driver, logits).sampled_token_ids.tolist()
-    if actual != [expected]:
-        raise AssertionError(f"sampled {actual[0]}, not {expected}")
+    assert_equal(runner_sample(runner, driver, logits).sampled_token_ids.tolist(), [expected])
 
 
 def _show_a_custom_processor(device: torch.device) -> None:

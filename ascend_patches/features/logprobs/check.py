@@ -11,7 +11,7 @@ import torch
 from ascend_patches.harness.checks import Case, Check, assert_close, assert_equal
 from ascend_patches.harness.driver import call_with
 from ascend_patches.harness.request import Request
-from ascend_patches.harness.runners import Make, bare_runner, runner_sample, vllm_release
+from ascend_patches.harness.runners import Make, bare_runner, holds, runner_sample
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.harness.v2 import v2_driver
 from ascend_patches.harness.worker import is_310p
@@ -138,14 +138,13 @@ def _v2_cases(device: torch.device) -> Iterator[Case]:
         yield Case(f"ranks count from 1{suffix}", partial(_compare_ranks, drafts, device))
     if is_310p():
         return
-    release = vllm_release()
-    if release < 31:
+    if holds("ascend_has_a_rank_kernel"):
         yield Case("vllm-ascend's own ranks", partial(_rank_with_the_plugins_kernel, device))
-    if release == 26 or release >= 34:  # the others refuse them
+    if holds("v2_drafts_ignore_chosen_ids") or holds("v2_drafts_score_chosen_ids"):
         run = partial(_compare_chosen, v2_driver, [0], device)
         yield Case("chosen ids, with a draft token", run)
     for known, name in ((0, "a prompt of one token"), (2, "a prompt's last token")):
-        if release >= 25:
+        if holds("v2_is_mature"):
             run = partial(_score_a_padded_prompt, known, device)
             yield Case(f"{name}, padded with draft tokens", run)
 

@@ -64,7 +64,7 @@ def _cases(device: torch.device) -> Iterator[Case]:
             {"min_tokens": 2, "stop_token_ids": [2, 3]},
         ),
     ]
-    for runner, make in drivers_in_use(v2_from="0.15").items():
+    for runner, make in drivers_in_use(v2_when="v2_has_min_tokens").items():
         for name, row, expected, options in table:
             yield Case(f"{runner}: {name}", partial(_compare, make, device, row, expected, options))
     yield Case("a finished grammar ends the request", partial(_end_early, 2, 64))

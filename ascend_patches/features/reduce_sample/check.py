@@ -1,25 +1,20 @@
 """Two ranks share 100 tokens, as 64 and 36. Each must answer as one rank with all of them does."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 
 from ascend_patches.harness.checks import Case, Check, assert_close, assert_equal
+from ascend_patches.harness.replacing import replaced
 from ascend_patches.harness.request import Request
-from ascend_patches.harness.runners import bare_runner, on_one_stage
+from ascend_patches.harness.runners import bare_runner, sample_tokens_until
 from ascend_patches.harness.v1 import V1Driver
 
 _VOCAB, _WIDTH = 100, 64
-
-
-class _SampledError(Exception):
-    """Ends the runner's step at the point where it would need a model."""
 
 
 def _shard(logits: Tensor, rank: int) -> Tensor:
@@ -39,7 +34,6 @@ def _step_of_rank(rank: int, driver: V1Driver, logits: Tensor, sent: list[Tensor
     """The ranks run in turn: the first leaves what it sends in `sent`, for the second."""
     from vllm.distributed import parallel_state
     from vllm_ascend.ascend_config import get_ascend_config
-    from vllm_ascend.worker.model_runner_v1 import ExecuteModelState
 
     def all_gather(tensor: Tensor, dim: int) -> Tensor:
         if rank == 0:
@@ -47,22 +41,18 @@ def _step_of_rank(rank: int, driver: V1Driver, logits: Tensor, sent: list[Tensor
         return torch.cat((sent.pop(0) if rank else tensor, tensor), dim)
 
     group = SimpleNamespace(rank_in_group=rank, all_gather=all_gather)
-    runner = bare_runner(driver)
-    runner._bookkeeping_sync = mock.Mock(side_effect=_SampledError)
     with (
-        mock.patch.object(parallel_state, "_TP", group),
-        mock.patch.object(get_ascend_config(), "enable_reduce_sample", True),
-        on_one_stage(),
-        suppress(_SampledError),
+        replaced(parallel_state, "_TP", group),
+        replaced(get_ascend_config(), "enable_reduce_sample", True),
     ):
-        state = dict.fromkeys(ExecuteModelState._fields) | {
-            "logits": _shard(logits, rank),
-            "spec_decode_metadata": driver.spec_metadata,
-            "scheduler_output": SimpleNamespace(total_num_scheduled_tokens=0),
-        }
-        runner.execute_model_state = ExecuteModelState(**state)
-        runner.sample_tokens(None)
-    return runner._bookkeeping_sync.call_args.args[1]
+        return sample_tokens_until(
+            "_bookkeeping_sync",  # which would need a model
+            bare_runner(driver),
+            None,
+            logits=_shard(logits, rank),
+            spec_decode_metadata=driver.spec_metadata,
+            scheduler_output=SimpleNamespace(total_num_scheduled_tokens=0),
+        )[1]
 
 
 def _compare(options: list[dict[str, Any]], device: torch.device) -> None:

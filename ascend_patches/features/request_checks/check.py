@@ -19,6 +19,7 @@ _MODEL = {
     "vocab_size": 8,
     "eos_token_id": 2,
     "max_position_embeddings": 64,
+    "torch_dtype": "float16",  # or vLLM looks for weights to learn it, on the Hub too
 }
 
 

@@ -1,9 +1,7 @@
 """Holds a live row's token to the reference, given the random number that drew it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -12,13 +10,14 @@ from torch import Tensor
 from ascend_patches.features.step import ops, reference
 from ascend_patches.features.step.plan import GREEDY_BELOW, Options, Plan
 from ascend_patches.harness import audits
-from ascend_patches.patching.audit import Comparison
+from ascend_patches.harness.audits import Call, Comparison
+from ascend_patches.harness.replacing import replaced
 
 # A token this near to an edge may fall either way.
 _SLACK = 2e-4
 
 
-def _step(call: Callable[[], Any], number: int, *_: Any, **__: Any) -> Comparison | None:
+def of_step(call: Call, number: int, *_: Any, **__: Any) -> Comparison | None:
     draw, comparisons = ops.draw, []
 
     def watched(logits: Tensor, plan: Plan, uniforms: Tensor, *rest: Any) -> Tensor:
@@ -26,7 +25,7 @@ def _step(call: Callable[[], Any], number: int, *_: Any, **__: Any) -> Compariso
         comparisons.append(partial(_start, number, logits, plan, uniforms, tokens))
         return tokens
 
-    with mock.patch.object(ops, "draw", watched):
+    with replaced(ops, "draw", watched):
         call()
     return comparisons[0]() if comparisons else None
 
@@ -67,13 +66,3 @@ def _is_wrong(
         if -_SLACK <= uniform - shares[worse].sum() <= shares[token] + _SLACK:
             return 0
     return 1
-
-
-AUDITORS = {
-    "v1:forward": _step,
-    "v1:forward_with_drafts": _step,
-    "v2:call": _step,
-    "v2:call_with_drafts": _step,
-    "v2_310p:call": _step,
-    "v2_310p:call_with_drafts": _step,
-}

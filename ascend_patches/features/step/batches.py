@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ascend_patches.features.step import reference
 from ascend_patches.features.step.plan import Options
-from ascend_patches.harness.checks import Workload, assert_close
+from ascend_patches.harness.checks import Model, Workload, assert_close
 from ascend_patches.harness.request import Request
 
 MakeDriver = Callable[[list[Request], int, torch.device], Any]
@@ -73,11 +73,10 @@ def compare(
             raise AssertionError("a logprob's id or rank is not its token's")
 
 
-def workload(
-    make: MakeDriver, count: int, vocab: int, dtype: torch.dtype, device: torch.device
-) -> Workload:
-    driver = make(requests_of([DEFAULT], count), vocab, device)
-    fresh = long_tailed(count, vocab, dtype).to(device)
+def workload(make: MakeDriver, model: Model) -> Workload:
+    count = model.requests
+    driver = make(requests_of([DEFAULT], count), model.vocab, model.device)
+    fresh = long_tailed(count, model.vocab, model.dtype).to(model.device)
     logits = fresh.clone()
     return Workload(
         f"the whole step: {count} requests, temperature 0.7, top-k 20, top-p 0.8",

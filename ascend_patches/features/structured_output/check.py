@@ -1,11 +1,73 @@
 from collections.abc import Iterator
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ascend_patches.harness.checks import Case, Check, assert_equal
+from ascend_patches.harness import scenarios
+from ascend_patches.harness.checks import (
+    REPEATS,
+    Case,
+    Check,
+    Model,
+    Workload,
+    assert_equal,
+    assert_runs,
+    float_dtypes,
+)
+from ascend_patches.harness.runners import runner_with, sample_tokens_until
+
+
+def masked_by_the_runner(
+    logits: torch.Tensor, drafts: list[int], constrained: list[int], bitmask: Any
+) -> torch.Tensor:
+    """Return the logits that a real runner, without a model, would sample from."""
+    ids = {str(index): index for index in range(len(drafts))}
+    proposed = {name: [0] * count for name, count in zip(ids, drafts, strict=True) if count}
+    batch = SimpleNamespace(req_ids=list(ids), req_id_to_index=ids)
+    names = list(map(str, constrained))
+    return sample_tokens_until(
+        "_sample",
+        runner_with(input_batch=batch, device=logits.device),
+        SimpleNamespace(structured_output_request_ids=names, grammar_bitmask=bitmask),
+        logits=logits,
+        scheduler_output=SimpleNamespace(scheduled_spec_decode_tokens=proposed),
+    )[0]
+
+
+def _bitmask(rows: int, vocab: int) -> Any:
+    return np.random.default_rng(0).integers(-(2**31), 2**31, (rows, -(-vocab // 32)), np.int32)
+
+
+def _compare_mask(vocab: int, dtype: torch.dtype, device: torch.device, repeats: int = 1) -> None:
+    """The masks come in the scheduler's order, and one is for a request that is not here."""
+    logits, bitmask = torch.randn(8, vocab).to(dtype), _bitmask(6, vocab)
+    before = logits.to(device, copy=True)
+    allowed = np.unpackbits(bitmask.view(np.uint8), 1, vocab, "little")
+    for row, mask in ((6, 0), (7, 1), (1, 3), (2, 4), (3, 5)):
+        logits[row, torch.from_numpy(allowed[mask] == 0)] = -torch.inf
+    step = ([0, 2, 1, 1], [3, 9, 1], bitmask)
+    runs = [[masked_by_the_runner(before.clone(), *step)] for _ in range(repeats)]
+    # A mask computes nothing, so no rounding is allowed for.
+    assert_runs(runs, [logits], ulps=0)
+
+
+def _mask_cases(device: torch.device) -> Iterator[Case]:
+    for dtype in float_dtypes():
+        yield Case(f"odd vocabulary, {dtype}", partial(_compare_mask, 1001, dtype, device))
+    yield Case(f"{scenarios.VOCAB:,} ids", partial(_compare_mask, scenarios.VOCAB, dtype, device))
+
+
+def _mask_trial(model: Model) -> None:
+    _compare_mask(model.vocab, model.dtype, model.device, REPEATS)
+
+
+def _mask_workload(model: Model) -> Workload:
+    logits = torch.zeros(16, model.vocab, dtype=model.dtype, device=model.device)
+    step = (logits, [0] * 16, list(range(16)), _bitmask(16, model.vocab))
+    return Workload("16 requests", partial(masked_by_the_runner, *step))
 
 
 def _mask_one_of_two() -> None:
@@ -97,9 +159,13 @@ def _reasoning_cases(device: torch.device) -> Iterator[Case]:
     yield Case("the next step is already scheduled", _end_while_a_step_is_scheduled)
 
 
-def _cases(device: torch.device) -> Iterator[Case]:
+def _row_cases(device: torch.device) -> Iterator[Case]:
     yield Case("a grammar beside a free request", _mask_one_of_two)
     yield Case("and in the next step", _mask_one_of_two)
 
 
-CHECKS = {"v1_grammar_rows": Check(_cases), "grammar_after_reasoning": Check(_reasoning_cases)}
+CHECKS = {
+    "v1_grammar_mask": Check(_mask_cases, _mask_workload, compare=_mask_trial, when={"v1"}),
+    "v1_grammar_rows": Check(_row_cases),
+    "grammar_after_reasoning": Check(_reasoning_cases),
+}

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
-from unittest import mock
 
 import torch
 
 from ascend_patches.harness.checks import Case, Check, assert_equal
+from ascend_patches.harness.replacing import replaced
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v1 import V1Driver
 
@@ -18,7 +18,7 @@ def _driver(request: Request, device: torch.device) -> V1Driver:
 
     markers = SimpleNamespace(reasoning_start_token_ids=[5], reasoning_end_token_ids=[6])
     config = SimpleNamespace(reasoning_config=markers)
-    with mock.patch.object(get_ascend_config(), "vllm_config", config, create=True):
+    with replaced(get_ascend_config(), "vllm_config", config):
         return V1Driver([request, Request([5], [0, 0, 0])], 8, device)
 
 

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import io
 import json
+import logging
+from collections import Counter
 
 import pytest
 import torch
@@ -89,10 +91,18 @@ def verify_and_then_serve():
     from tests.support import reach
 
     reach.record()
+    logged, make_record = [], logging.getLogRecordFactory()
+
+    def keep_record(*args, **kwargs):
+        logged.append(make_record(*args, **kwargs))
+        return logged[-1]
+
+    logging.setLogRecordFactory(keep_record)
     with contextlib.redirect_stdout(io.StringIO()) as out:
         code = main(["verify", "--json"])
     assert out.getvalue(), "verify did not start; see its output"
     report = json.loads(out.getvalue())
+    report["logged"] = [(record.levelno, record.getMessage()) for record in logged]
     applied = {record["id"] for record in report["patches"] if record["state"] == "applied"}
     seen = {runner: two_steps(runner) for runner in DRIVERS if f"{runner}_penalties" in applied}
     rotary = reached_by_rotary_step([24, 20, 20], True)
@@ -113,6 +123,15 @@ def test_verify_passes_on_the_chip(profile):
     assert not failures, json.dumps(failures, indent=1)
     assert (seen["code"], environment["profile"]) == (0, profile)
     assert all(environment[key] for key in ("chip", "cann", "torch_npu", "triton", "vllm_ascend"))
+
+
+@pytest.mark.parametrize("profile", CHIPS)
+def test_a_verify_that_passes_logs_no_error_and_no_warning_for_each_case(profile):
+    logged = we_came_first(profile)["report"]["logged"]
+    assert logged
+    assert [text for level, text in logged if level >= logging.ERROR] == []
+    warnings = Counter(text for level, text in logged if level == logging.WARNING)
+    assert {text: count for text, count in warnings.items() if count > 3} == {}
 
 
 @pytest.mark.parametrize("we_come", ["first", "last"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_patches.features.drafts.check_no_triton import CHECKS
+from ascend_patches.features.drafts.check import CHECKS
 from ascend_patches.harness.driver import CPU
 from tests.support.ascend_rules import LaunchError
 from tests.support.samplers import HAS_V1, record_of

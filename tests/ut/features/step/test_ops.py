@@ -8,7 +8,7 @@ import torch
 from ascend_patches.core import runtime
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.launch import Launcher
-from ascend_patches.features.step import audit, costs, ops, plan, probe, reference, warm_up
+from ascend_patches.features.step import audit, check, costs, ops, plan, reference, warm_up
 from ascend_patches.features.step.columns import OPERATION
 from ascend_patches.features.step.ops import drafts, logprobs
 from tests.support.fixtures.ops import DEVICE
@@ -314,4 +314,4 @@ def test_the_self_check_finds_a_kernel_that_spoils(backend, kernel, argument):
         tensor[0].add_(1)
 
     with sabotaged(spoil, kernel=kernel, argument=argument), pytest.raises(AssertionError):
-        probe.compare_draws(VOCAB, torch.float32, DEVICE)
+        check.compare_draws(VOCAB, torch.float32, DEVICE)

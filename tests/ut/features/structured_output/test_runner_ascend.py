@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ascend_patches.features.structured_output import ops
-from ascend_patches.features.structured_output.check_mask import CHECKS, masked_by_the_runner
+from ascend_patches.features.structured_output.check import CHECKS, masked_by_the_runner
 from ascend_patches.harness.driver import CPU
 from ascend_patches.harness.probe import Model
 from ascend_patches.patching.process import manager
