@@ -1,12 +1,19 @@
-"""Every launch that the features make on Ascend: each kernel, dtype and tile size."""
+"""Every form of launch that the patches' checks make on Ascend, as `recorder.py` sees them."""
 
 import importlib
+import json
+import pkgutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 from ascend_patches import features
-from ascend_patches.core import runtime
-from ascend_patches.core.profiles import PROFILES
-from tests.support.compiler.toolchain import launches_of
+from tests.support.compiler.shapes import Shape
+from tests.support.compiler.toolchain import Launch
+
+# The checks need vLLM, whose Triton cannot be installed beside Ascend's. 0.26 has both runners.
+_PYTHON = Path(sys.prefix).parent / "vllm026/bin/python"
 
 
 def feature_modules(*patterns):
@@ -17,10 +24,14 @@ def feature_modules(*patterns):
 
 
 def every_launch():
-    runtime.configure(PROFILES["910b"])
-    return {
-        f"{launch.kernel.__name__}-{name}": launch
-        for module in feature_modules("*/compile_cases.py")
-        for name, plan, arguments in module.cases()
-        for launch in launches_of(plan, *arguments)
-    }
+    assert _PYTHON.exists(), "the launches are recorded in vllm026: run `tox -e vllm026 --notest`"
+    with tempfile.NamedTemporaryFile() as file:
+        command = [_PYTHON, "-m", "tests.support.compiler.recorder", file.name]
+        subprocess.run(command, cwd=Path(__file__).parents[3], check=True)
+        recorded = json.load(file)
+    launches = {}
+    for number, (kernel, values) in enumerate(recorded):
+        arguments = tuple(Shape(value) if isinstance(value, str) else value for value in values)
+        name = f"{kernel.partition(':')[2]}-{values[0]}-{number}"
+        launches[name] = Launch(pkgutil.resolve_name(kernel), arguments)
+    return launches

@@ -7,7 +7,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import ascendnpuir
 from triton._C.libtriton import ir
@@ -15,7 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction
 
-from ascend_patches.device.shapes import Shape
+from tests.support.compiler.shapes import Shape
 
 _OLDER = Path(sys.prefix, "compilers")  # tox.ini installs them there
 # Each release's package, and the flag that prints its last IR. CANN 8.5 has 1.0.0.
@@ -41,21 +40,6 @@ class RejectedError(Exception):
 class Launch:
     kernel: JITFunction
     arguments: tuple
-
-
-def launches_of(plan, *arguments):
-    """Run a launch plan as far as Triton's door."""
-    launches = []
-
-    def record(kernel, *values, grid, warmup):
-        launches.append(Launch(kernel, values))
-
-    with (
-        mock.patch.object(JITFunction, "run", record),
-        mock.patch("ascend_patches.device.launch._cores_of", return_value=40),
-    ):
-        plan(*arguments)
-    return launches
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from ascend_patches.device.launch import Launcher
-from ascend_patches.device.shapes import Shape
+from tests.support.compiler.shapes import Shape
 
 
 @pytest.fixture

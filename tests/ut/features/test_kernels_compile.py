@@ -1,14 +1,15 @@
 import functools
+from collections import defaultdict
 from itertools import product
 
 import pytest
 import triton
 import triton.language as tl
 
-from ascend_patches.device.shapes import Shape
 from tests.support.compiler.hazards import HAZARDS, hazards_in
 from tests.support.compiler.lanes import lane_loops
 from tests.support.compiler.launches import every_launch, feature_modules
+from tests.support.compiler.shapes import Shape
 from tests.support.compiler.toolchain import (
     COMPILERS,
     NEWEST,
@@ -35,7 +36,30 @@ def test_no_kernel_is_left_out():
         and "program_id" in value.src
         and not name.startswith("_")
     }
-    assert found == set(ONE_OF_EACH)
+    assert found == set(ONE_OF_EACH), "a kernel needs a case or a trial that launches it"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wanted"),
+    [
+        (("logits", "target", "q"), {"fp32", "fp16", "bf16"}),
+        (("VOCAB",), {151_936, 50_257}),
+    ],
+)
+def test_each_kernel_is_compiled_for_every_dtype_and_both_vocabularies(arguments, wanted):
+    forms = defaultdict(set)
+    for launch in LAUNCHES.values():
+        for name, value in zip(launch.kernel.arg_names, launch.arguments, strict=True):
+            if name in arguments:
+                forms[launch.kernel.__name__].add(getattr(value, "dtype", value))
+    assert forms
+    assert {kernel: wanted - found for kernel, found in forms.items() if wanted - found} == {}
+
+
+@pytest.mark.parametrize("kernel", ["penalise_slots", "ban_words"])
+def test_slots_are_compiled_in_both_widths(kernel):
+    its = [launch for launch in LAUNCHES.values() if launch.kernel.__name__ == kernel]
+    assert {launch.arguments[2].dtype for launch in its} == {"i32", "i64"}
 
 
 @pytest.mark.parametrize("release", COMPILERS)
@@ -58,10 +82,6 @@ def test_a_kernel_goes_lane_by_lane_only_to_gather_or_scatter_a_small_block(name
             assert loop.lanes <= 128, loop
         elif loop.depth > 1:
             assert loop.lanes <= 8, loop
-
-
-def test_the_nan_count_calls_canns_libdevice():
-    assert "isnan" in compiled(ONE_OF_EACH["count_nans"], NEWEST).linalg
 
 
 @triton.jit

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from ascend_patches.device.shapes import Shape
 from ascend_patches.features.launch_grid.shifted import shifted
+from tests.support.compiler.shapes import Shape
 from tests.support.compiler.toolchain import Launch, compile_launch
 
 
