@@ -207,14 +207,15 @@ class Scope:
 
 
 def auditors_of(code, root):
-    """A feature's audit.py maps `file:function` to the code that audits its calls."""
+    """A feature's check.py has tables from `file:function` to the code that audits its calls."""
     feature, _, file = code.module.rpartition(".")
-    if (root / feature.replace(".", "/") / "audit.py").is_file():
-        home = module(root, f"{feature}.audit")
-        table = home.defined["AUDITORS"].value
-        for key, value in zip(table.keys, table.values, strict=True):
-            if key.value == f"{file}:{code.path}":
-                yield from filter(None, (home.ours(home.dotted(n)) for n in ast.walk(value)))
+    if (root / feature.replace(".", "/") / "check.py").is_file():
+        home = module(root, f"{feature}.check")
+        for table in ast.walk(home.defined["CHECKS"]):
+            pairs = zip(table.keys, table.values, strict=True) if type(table) is ast.Dict else ()
+            for key, value in pairs:
+                if getattr(key, "value", None) == f"{file}:{code.path}":
+                    yield from filter(None, (home.ours(home.dotted(n)) for n in ast.walk(value)))
 
 
 def reads_of(code, root=ROOT):

@@ -7,7 +7,7 @@ import pytest
 from ascend_patches.cli.main import main
 from ascend_patches.core import runtime
 from ascend_patches.core.profiles import PROFILES
-from ascend_patches.features.nan_count import kernels as nan_count
+from tests.support import sabotage
 from tests.support.samplers import HAS_V2_STATES
 from tests.support.world import patch
 
@@ -43,12 +43,10 @@ def test_verify_passes_and_holds_what_a_bug_report_needs(start, command, profile
     assert report["results"][0].keys() >= {"patch", "case", "result", "backend", "detail"}
 
 
-def test_verify_fails_on_a_wrong_kernel(start, command, mocker):
-    launch = nan_count.apply
-    # As a kernel would that stops one column short.
-    mocker.patch.object(nan_count, "apply", lambda logits, out: launch(logits[:, :-1], out))
+def test_verify_fails_on_a_wrong_kernel(start, command):
     start()
-    code, table, _ = command("verify", "v2_libdevice")
+    with sabotage.sabotaged(sabotage.wrong, kernel="rotate", argument=8):
+        code, table, _ = command("verify", "mrope")
     assert code == 1
     assert "mismatch" in table
     assert "0 passed, 1 failed" in table
@@ -57,7 +55,7 @@ def test_verify_fails_on_a_wrong_kernel(start, command, mocker):
 def test_verify_fails_on_a_kernel_that_does_not_run(start, command, rules):
     start(strict=False)
     rules("310p")
-    code, report, _ = command("verify", "v2_libdevice", "--json")
+    code, report, _ = command("verify", "mrope", "--json")
     (row,) = report["results"]
     assert (code, row["result"]) == (1, "error")
     assert "the kernel does not run" in row["detail"]

@@ -81,5 +81,7 @@ def test_what_its_audit_reads_counts_too(tmp_path):
     folder = tmp_path / "pkg/features"
     folder.mkdir(parents=True)
     (folder / "v1.py").write_text("def hook(original): pass")
-    (folder / "audit.py").write_text("def f(state): state.a\nAUDITORS = {'v1:hook': f}")
+    (folder / "check.py").write_text(
+        "def f(state): state.a\nCHECKS = {'id': Check({'v1:hook': f})}"
+    )
     assert set(reads_of(Symbol("pkg.features.v1", "hook"), tmp_path)) == {"a"}

@@ -12,8 +12,7 @@ from ascend_patches.cli.main import main
 from ascend_patches.core import runtime
 from ascend_patches.device import timing
 from ascend_patches.features.penalties import crossover
-from ascend_patches.features.penalties.check import V2PenaltiesDriver
-from ascend_patches.features.penalties.probe import PROBES
+from ascend_patches.features.penalties.check import CHECKS, V2PenaltiesDriver
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.driver import CPU
@@ -44,7 +43,7 @@ def start_worker(start, rules, tmp_path):
         # On cuda, no grid limit keeps the release's code out.
         start(chip, strict=strict, **only | settings)
         launches.clear()
-        model = Model(CPU, 200, torch.float32, 128, frozenset([runner]))
+        model = Model(CPU, 200, torch.float32, 128, frozenset([runner]), requests=2)
         run.at_start(process.manager(), model, gather)
         return record_of(f"{runner}_penalties"), {launch.kernel for launch in launches}
 
@@ -202,7 +201,6 @@ def test_a_slow_kernel_gives_way(start_worker, mocker, is_slow, backend):
     mocker.patch.object(sabotage, "time").sleep = waits.append
     mocker.patch.object(timing, "time").perf_counter = lambda: waits.append(1e-6) or sum(waits)
     mocker.patch.object(trials, "is_interpreted", return_value=False)
-    mocker.patch("ascend_patches.harness.trials._TIMED_REQUESTS", 2)
     with sabotaged(sabotage.slow, lambda: is_slow):
         record, _ = start_worker(strict=True)
     assert (record.backend, record.fallback, record.verdict[:6]) == (backend, None, "right;")
@@ -218,7 +216,6 @@ def test_a_slow_kernel_gives_way(start_worker, mocker, is_slow, backend):
     ],
 )
 def test_the_fastest_right_code_serves(start_worker, timed, mocker, times, state, backend):
-    mocker.patch("ascend_patches.harness.trials._TIMED_REQUESTS", 2)
     timed(*times)
     record, _ = start_worker(strict=True)
     assert (record.state, record.backend, record.fallback) == (state, backend, None)
@@ -231,8 +228,7 @@ def test_the_fastest_right_code_serves(start_worker, timed, mocker, times, state
 def test_the_crossover_is_measured_unless_a_tuning_file_gives_it(
     start_worker, timed, mocker, tmp_path
 ):
-    mocker.patch("ascend_patches.harness.trials._TIMED_REQUESTS", 2)
-    mocker.patch("ascend_patches.harness.trials.REPEATS", 1)
+    mocker.patch("ascend_patches.harness.edits.REPEATS", 1)
     mocker.patch.object(crossover, "measure", return_value=crossover.Crossover(0.125, 1, {}))
     timed(1, 2, 3)
     for _ in range(2):
@@ -247,7 +243,7 @@ def test_the_crossover_is_measured_unless_a_tuning_file_gives_it(
 def test_a_crossover_of_nothing_is_no_fault_of_the_kernel(mocker):
     """A vocabulary of under 512 tokens can give that."""
     mocker.patch.object(crossover, "measure", return_value=crossover.Crossover(0.0, 1, {}))
-    assert PROBES["v2_penalties"].tune(Model(CPU, 200, torch.float32, 128))["sparse_share"] < 0.01
+    assert CHECKS["v2_penalties"].tune(Model(CPU, 200, torch.float32, 128))["sparse_share"] < 0.01
 
 
 @ON_V1
