@@ -1,16 +1,15 @@
 """Compares a few rows of some live steps with the plain reference, off the step's path.
 
-A feature's `audit.py` has `AUDITORS`, by patch function. An auditor is called in place of that
+A patch's `Check` has `auditors`, by patch function. An auditor is called in place of that
 function, with the call to make, the audit's number and the target's arguments. It makes the call,
 starts copying a few rows to the host, and returns a comparison for a background thread to run.
 What that finds waits in `findings`, since the ranks must all act on it at the same step.
 """
 
 import functools
-import importlib
-import importlib.util
 import itertools
 import os
+import pkgutil
 import queue
 import sys
 import threading
@@ -42,13 +41,20 @@ class Finding(NamedTuple):
 findings: dict[tuple[str, bool], Finding] = {}
 
 
+def _auditor_of(patch: Patch, symbol: Symbol) -> Function | None:
+    """Found by name, since the features lie above this layer. No error here may fail a patch."""
+    if not (runtime.audit_share and patch.feature.startswith("ascend_patches.features.")):
+        return None
+    try:
+        check = pkgutil.resolve_name(f"{patch.feature}.check:CHECKS").get(patch.id)
+    except Exception as error:
+        give_up(patch.id, error)
+        return None
+    return check and check.auditors.get(str(symbol).removeprefix(f"{patch.feature}."))
+
+
 def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
-    feature, _, file = symbol.module.rpartition(".")
-    module = f"{feature}.audit"
-    is_ours = runtime.audit_share and symbol.package == "ascend_patches"
-    if not (is_ours and importlib.util.find_spec(module)):
-        return code
-    auditor = importlib.import_module(module).AUDITORS.get(f"{file}:{symbol.path}")
+    auditor = _auditor_of(patch, symbol)
     if auditor is None:
         return code
     steps = itertools.count()
