@@ -25,8 +25,8 @@ from ascend_patches.core.gates import targets_of
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.timing import synchronize
 from ascend_patches.harness import host_memory, scenarios
+from ascend_patches.harness.checks import Model
 from ascend_patches.harness.driver import Driver
-from ascend_patches.harness.probe import Model
 from ascend_patches.patching import audit, layers, process
 from ascend_patches.server import rank, rounds
 from benchmarks import step_peers

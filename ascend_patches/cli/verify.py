@@ -75,7 +75,7 @@ def _self_check(selection: Selection) -> list[Result]:
     """The check of every start, which also puts a kernel that fails it out of service."""
     import torch
 
-    from ascend_patches.harness.probe import Model
+    from ascend_patches.harness.checks import Model
     from ascend_patches.harness.scenarios import SMALL_VOCAB, VOCAB
     from ascend_patches.self_check.run import afresh
 

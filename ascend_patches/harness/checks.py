@@ -114,7 +114,10 @@ def misses(actual: torch.Tensor, expected: torch.Tensor, ulps: float = 2) -> int
         raise AssertionError(f"got the shape {tuple(actual.shape)}, not {tuple(expected.shape)}")
     rounds = ulps and actual.is_floating_point()
     slack = max(ulps * torch.finfo(actual.dtype).eps, 1e-5) if rounds else 0
-    near = torch.isclose(actual.cpu().float(), expected.cpu().float(), slack, slack, equal_nan=True)
+    # The 310P gives its largest number where other chips give infinity. No logit is near this.
+    most = 1e4 if runtime.profile.name == "310p" and actual.is_floating_point() else torch.inf
+    actual, expected = (tensor.cpu().float().clamp(-most, most) for tensor in (actual, expected))
+    near = torch.isclose(actual, expected, slack, slack, equal_nan=True)
     return near.numel() - int(near.count_nonzero())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ascend_patches.core import runtime
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch
-from ascend_patches.harness.probe import Model, probe_of
+from ascend_patches.harness.checks import Model
 from ascend_patches.patching.manager import Manager
 from ascend_patches.self_check import trials, verdicts
 from ascend_patches.self_check.store import Store
@@ -69,14 +69,14 @@ def _active(manager: Manager) -> dict[str, Patch]:
 def _trials(
     manager: Manager, patches: Iterable[Patch], model: Model, marks: Store | None, saved: Trials
 ) -> Trials:
-    probes = {patch: probe_of(patch) for patch in patches}
-    wanted = {patch: probe for patch, probe in probes.items() if probe and probe.when <= model.uses}
+    checks = {patch: trials.trial_of(patch) for patch in patches}
+    wanted = {patch: check for patch, check in checks.items() if check and check.when <= model.uses}
     found = {patch.id: saved[patch.id] for patch in wanted if patch.id in saved}
     if len(found) < len(wanted):
         with trials.undisturbed(model.device):
-            for patch, probe in wanted.items():
+            for patch, check in wanted.items():
                 if patch.id not in found:
-                    found[patch.id] = trials.try_patch(manager, patch, probe, model, marks)
+                    found[patch.id] = trials.try_patch(manager, patch, check, model, marks)
     return found
 
 

@@ -7,16 +7,18 @@ import random
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from ascend_patches.core import runtime
 from ascend_patches.core.gates import targets_of
+from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch
 from ascend_patches.device.timing import median_microseconds, synchronize
 from ascend_patches.errors import PatchError, summarise
-from ascend_patches.harness.probe import Model, Probe
+from ascend_patches.harness.checks import Check, Model, check_of
 from ascend_patches.patching.manager import Manager
 from ascend_patches.self_check.store import Store
 from ascend_patches.self_check.verdicts import KERNEL, RELEASE, TORCH, WRONG, Trial
@@ -33,8 +35,18 @@ def is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
+def trial_of(patch: Patch) -> Check | None:
+    """The patch's check, if a start tries it, with the step that a start times."""
+    check = check_of(patch) if patch.source == loader.BUILT_IN else None
+    if not (check and check.compare):
+        return None
+    # A time is of use only where other code may serve.
+    has_rival = patch.operation or check.release_may_serve
+    return replace(check, timed=(check.timed_in_trial or check.timed) if has_rival else None)
+
+
 def try_patch(
-    manager: Manager, patch: Patch, probe: Probe, model: Model, marks: Store | None
+    manager: Manager, patch: Patch, check: Check, model: Model, marks: Store | None
 ) -> dict[str, Trial]:
     """A start gives `marks`, so that a kernel that hangs cannot hang every start."""
     assert manager.facts is not None
@@ -53,7 +65,7 @@ def try_patch(
     contenders = [KERNEL, TORCH] if patch.operation and "triton" in capabilities else [TORCH]
     # The release's kernels need Triton, and something to keep them inside the grid limit.
     launches_safely = "grid_limit" not in capabilities or states.get("launch_grid") == "applied"
-    if probe.release_may_serve and "triton" in capabilities and launches_safely:
+    if check.release_may_serve and "triton" in capabilities and launches_safely:
         contenders.append(RELEASE)
     trials: dict[str, Trial] = {}
     for contender in contenders:
@@ -77,10 +89,10 @@ def try_patch(
                 f"If every start ends here, set {patch.toggle}=0."
             )
         with _serving(manager, patch, contender), marks.marked(name) if marks else nullcontext():
-            trial = _trial(probe, model, contender, manager.is_tuned)
+            trial = _trial(check, model, contender, manager.is_tuned)
             if trial.is_void:
                 _free_memory(model.device)
-                trial = _trial(probe, model, contender, manager.is_tuned)
+                trial = _trial(check, model, contender, manager.is_tuned)
             _check_device(model.device, patch, contender)
             if contender != RELEASE and not (runtime.calls[patch.id] or trial.problem):
                 break  # this model never comes our way
@@ -104,17 +116,18 @@ def _check_device(device: torch.device, patch: Patch, contender: str) -> None:
         ) from error
 
 
-def _trial(probe: Probe, model: Model, contender: str, is_tuned: bool) -> Trial:
+def _trial(check: Check, model: Model, contender: str, is_tuned: bool) -> Trial:
+    assert check.compare
     tiling, microseconds = {}, None
     try:
-        probe.compare(model)
+        check.compare(model)
         if not is_interpreted():
-            if probe.tune and contender == KERNEL and not is_tuned:
-                tiling = probe.tune(model)
+            if check.tune and contender == KERNEL and not is_tuned:
+                tiling = check.tune(model)
                 runtime.retile(**tiling)
-                probe.compare(model)  # other tiles make another binary
-            if probe.workload:
-                work = probe.workload(model)
+                check.compare(model)  # other tiles make another binary
+            if check.timed:
+                work = check.timed(model)
                 microseconds = median_microseconds(
                     work.step, model.device, work.between, _TIMED_STEPS
                 )

@@ -9,7 +9,7 @@ from vllm.config import get_current_vllm_config
 from vllm.distributed import parallel_state
 
 from ascend_patches.errors import PatchError, summarise
-from ascend_patches.harness.probe import Model
+from ascend_patches.harness.checks import Model
 from ascend_patches.patching import process
 from ascend_patches.self_check import run
 from ascend_patches.self_check.verdicts import Trials

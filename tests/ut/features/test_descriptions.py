@@ -12,8 +12,8 @@ import ascend_patches
 from ascend_patches.core import runtime
 from ascend_patches.core.registry import loader
 from ascend_patches.harness.checks import check_of
-from ascend_patches.harness.probe import probe_of
 from ascend_patches.patching import audit
+from ascend_patches.self_check.trials import trial_of
 
 PATCHES = {patch.id: patch for patch in loader.load()}
 
@@ -22,13 +22,13 @@ PATCHES = {patch.id: patch for patch in loader.load()}
 def test_each_auditor_is_for_a_function_of_its_patch_and_each_kernel_has_a_trial(patch):
     functions = {str(target.code).removeprefix(f"{patch.feature}.") for target in patch.targets}
     assert check_of(patch).auditors.keys() <= functions
-    assert probe_of(patch) or not patch.operation
+    assert trial_of(patch) or not patch.operation
 
 
 def test_the_self_check_times_a_patch_only_where_other_code_may_serve():
     assert check_of(PATCHES["v1_top_k_top_p"]).workload
-    assert probe_of(PATCHES["v1_top_k_top_p"]).workload is None
-    assert probe_of(PATCHES["v1_penalties"]).workload
+    assert trial_of(PATCHES["v1_top_k_top_p"]).workload is None
+    assert trial_of(PATCHES["v1_penalties"]).workload
 
 
 def test_loading_every_check_imports_nothing_heavy():

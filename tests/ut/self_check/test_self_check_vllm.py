@@ -18,8 +18,8 @@ from ascend_patches.features.penalties import crossover
 from ascend_patches.features.penalties.check import CHECKS, V2PenaltiesDriver
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios
+from ascend_patches.harness.checks import Model
 from ascend_patches.harness.driver import CPU
-from ascend_patches.harness.probe import Model
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.patching import process, tuning
 from ascend_patches.self_check import run, trials

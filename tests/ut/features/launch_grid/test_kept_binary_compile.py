@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
-from ascend_patches.device.shapes import Shape
 from ascend_patches.features.launch_grid import jit
+from tests.support.compiler.shapes import Shape
 
 
 @pytest.fixture

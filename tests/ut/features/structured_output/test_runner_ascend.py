@@ -6,8 +6,8 @@ import torch
 
 from ascend_patches.features.structured_output import ops
 from ascend_patches.features.structured_output.check import CHECKS, masked_by_the_runner
+from ascend_patches.harness.checks import Model
 from ascend_patches.harness.driver import CPU
-from ascend_patches.harness.probe import Model
 from ascend_patches.patching.process import manager
 from ascend_patches.self_check import run
 from tests.support.patched_host import on_patched_host
