@@ -14,6 +14,7 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import front_end, support
+from ascend_patches.features.request_checks.engine import checks_are_on
 from ascend_patches.patching import process
 from ascend_patches.server import engine
 
@@ -74,7 +75,7 @@ def in_async_front_end(original: Function) -> Function:
         if not inquiry.tasks[0].done():
             # vLLM's client fails on the answer to a cancelled call.
             await asyncio.shield(inquiry.tasks[0])
-        front_end.refuse(errors_in(params), self.vllm_config)
+        front_end.refuse(errors_in(params), self)
         return await original(self, request_id, prompt, params, *a, **k)
 
     return add_request
@@ -93,10 +94,31 @@ def in_front_end(original: Function) -> Function:
                     refused.update(json.loads(client.call_utility(LOST)))
             except Exception:
                 _inquiry_of(client).give_up()
-        front_end.refuse(errors_in(params), self.vllm_config)
+        front_end.refuse(errors_in(params), self)
         return original(self, request_id, prompt, params, *a, **k)
 
     return add_request
+
+
+def in_http_server(original: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
+    """Make a refusal a plain 400, for a stream too."""
+    handlers = app.exception_handlers
+    if Exception in handlers:
+        # After the handler for `Exception`, Starlette raises again, which drops the connection.
+        handlers.setdefault(ValueError, handlers[Exception])
+    if client := getattr(app.state, "engine_client", None):
+        client.generate = functools.partial(_generate, client, client.generate)
+    return original(app, *args, **kwargs)
+
+
+def _generate(
+    client: Any, generate: Function, prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """vLLM looks at a streamed request only after it has sent status 200."""
+    front_end.refuse(errors_in(sampling_params), client)
+    if checks_are_on():
+        front_end.check_as_sent(client, sampling_params)
+    return generate(prompt, sampling_params, *args, **kwargs)
 
 
 def in_engine(original: Any, self: Any, request: Any, *args: Any, **kwargs: Any) -> None:

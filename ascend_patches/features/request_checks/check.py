@@ -67,17 +67,22 @@ def _expect_service() -> None:
     assert_equal(request.prompt_token_ids, [0, 7])
 
 
+def _expect_a_seed_that_fits() -> None:
+    seeds = {submit([1], seed=n << 64).sampling_params.seed for n in (-1, 1, 2)}
+    assert_equal([0 <= seed < 2**63 for seed in seeds], [True] * 3)
+
+
 def _cases(device: torch.device) -> Iterator[Case]:
     table: list[tuple[str, list[int], dict[str, Any]]] = [
         ("stop_token_ids", [1], {"min_tokens": 1, "stop_token_ids": [8]}),
         ("allowed_token_ids", [1], {"allowed_token_ids": [8]}),
-        ("seed", [1], {"seed": 2**64}),
         ("logprobs", [1], {"logprobs": 9}),
         ("temperature", [1], {"temperature": 1e300}),
         ("bad_words", [1], {"bad_words": ["a"]}),
     ]
     for name, prompt, options in table:
         yield Case(f"refuses {options}", partial(_expect_refusal, name, prompt, options))
+    yield Case("serves a seed of any size", _expect_a_seed_that_fits)
     yield Case("lets a sound request through", _expect_service)
 
 

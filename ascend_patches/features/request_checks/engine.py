@@ -6,7 +6,6 @@ would log and count each refusal as an error of ours.
 
 import functools
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -31,17 +30,9 @@ def guarded(original: Function) -> Function:
         if isinstance(request, _Unreadable):
             raise request.error
         params = request.sampling_params
-        if params is not None and not _take_mark(params) and _checks_are_on():
-            config = self.vllm_config
-            # The request has its end tokens and its bad words' tokens by now.
-            processor = SimpleNamespace(
-                vllm_config=config,
-                model_config=config.model_config,
-                tokenizer=None,
-                generation_config_fields={},
-            )
-            front_end.checked(lambda *_: request)(processor, request.request_id, None, params)
-            _take_mark(params)
+        if params is not None and not _take_mark(params) and checks_are_on():
+            front_end.check_as_sent(self, params)
+            front_end.check_as_processed(self, request)
         return original(self, request)
 
     return preprocess_add_request
@@ -71,7 +62,7 @@ def checking_settings(original: Function) -> Function:
     def initialize_kv_caches(self: Any, vllm_config: Any) -> Any:
         from vllm import envs
 
-        if envs.VLLM_USE_RUST_FRONTEND and _checks_are_on():
+        if envs.VLLM_USE_RUST_FRONTEND and checks_are_on():
             front_end.check_engine(lambda *_: None, None, vllm_config)
         return original(self, vllm_config)
 
@@ -88,6 +79,6 @@ def _take_mark(params: Any) -> bool:
 
 
 @functools.cache
-def _checks_are_on() -> bool:
+def checks_are_on() -> bool:
     states = {record.id: record.state for record in process.manager().snapshot()}
     return states["request_checks"] not in ("disabled", "skipped")

@@ -6,10 +6,11 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import rules, values
+from ascend_patches.features.request_checks.support import Engine
+from ascend_patches.patching import kept
 
 # In `extra_args`, with bytes that no JSON can give, it spares the engine core a second check.
 CHECKED = "ascend_patches_checked"
-_LONGEST_OUTPUT = 2**30  # the V2 runner adds it to the prompt's length in an int32
 _LOSSY = ("enable_block_verify", "enable_entropy_verify")
 
 
@@ -20,23 +21,34 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
     def process_inputs(
         self: Any, request_id: str, prompt: Any, params: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        runtime.count_call("request_checks")
-        samples, config = hasattr(params, "temperature"), self.vllm_config
-        if samples:
-            refuse(rules.in_request(params, config, self.tokenizer, _end_tokens(self)), config)
-        request = original(self, request_id, prompt, params, *args, **kwargs)
-        # Placeholders for images and embeddings may lie outside the vocabulary.
-        if samples and not request.mm_features and request.prompt_embeds is None:
-            vocab = config.model_config.get_vocab_size()
-            refuse(values.in_prompt(request.prompt_token_ids, vocab), config)
-        if samples and request.sampling_params.max_tokens > _LONGEST_OUTPUT:
-            request.sampling_params.max_tokens = _LONGEST_OUTPUT
-        if samples:
-            extra = request.sampling_params.extra_args or {}
-            request.sampling_params.extra_args = {**extra, CHECKED: b""}
+        if not hasattr(params, "temperature"):
+            return original(self, request_id, prompt, params, *args, **kwargs)
+        check_as_sent(self, params)
+        try:
+            request = original(self, request_id, prompt, params, *args, **kwargs)
+        except IndexError:  # vLLM looks at the first token of a word that has none
+            texts = map(str.lstrip, params.bad_words or ())
+            words = [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+            refuse(values.in_bans(params, words, set()), self)
+            raise
+        check_as_processed(self, request)
+        processed = request.sampling_params
+        processed.extra_args = {**(processed.extra_args or {}), CHECKED: b""}
         return request
 
     return process_inputs
+
+
+def check_as_sent(owner: Any, params: Any) -> None:
+    """`owner` is any object of vLLM's that has a `vllm_config`."""
+    refuse(rules.as_sent(params, owner.vllm_config.model_config, _engine_of(owner)), owner)
+
+
+def check_as_processed(owner: Any, request: Any) -> None:
+    runtime.count_call("request_checks")
+    model, engine = owner.vllm_config.model_config, _engine_of(owner)
+    refuse(rules.as_processed(request, model, engine), owner)
+    values.bring_in_range(request.sampling_params, model.max_model_len, 63 if engine.v2 else 64)
 
 
 def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
@@ -53,18 +65,15 @@ def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwarg
     original(self, vllm_config, *args, **kwargs)
 
 
-def _end_tokens(processor: Any) -> list[int]:
-    listed = processor.generation_config_fields.get("eos_token_id")
-    ends = listed if isinstance(listed, list) else [listed]
-    ends = [*ends, getattr(processor.tokenizer, "eos_token_id", None)]
-    return [token for token in ends if token is not None]
-
-
-def refuse(errors: values.Errors, config: Any) -> None:
+def refuse(errors: values.Errors, owner: Any) -> None:
     """Raise what vLLM's server answers with status 400."""
     for name, error in errors:
-        if rules.engine_of(config).holds("client_errors_have_a_class"):
+        if _engine_of(owner).holds("client_errors_have_a_class"):
             from vllm.exceptions import VLLMValidationError
 
             raise VLLMValidationError(f"{name} {error}.")
         raise ValueError(f"{name} {error}.")
+
+
+def _engine_of(owner: Any) -> Engine:
+    return kept.find(owner, Engine) or kept.put(owner, rules.engine_of(owner.vllm_config))

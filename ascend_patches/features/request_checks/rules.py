@@ -1,7 +1,6 @@
 """All that can be wrong with a request's options, or with the engine's settings."""
 
-import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from ascend_patches.features.request_checks import support, values
@@ -9,24 +8,26 @@ from ascend_patches.features.request_checks.support import Engine
 from ascend_patches.patching import process
 
 
-def in_request(
-    params: Any, config: Any, tokenizer: Any = None, end_tokens: Iterable[int] = ()
-) -> values.Errors:
-    """Yield each option at fault, with the rest of a sentence that gives the cause and the cure.
-
-    A front end passes its tokenizer and the model's end tokens. Past it, `params` holds the ids.
-    """
-    engine, model = engine_of(config), config.model_config
+def as_sent(params: Any, model: Any, engine: Engine) -> values.Errors:
+    """Yield each option at fault, with the rest of a sentence that gives the cause and the cure."""
     vocab = model.get_vocab_size()
-    yield from values.in_numbers(params, vocab, model.max_model_len, 63 if engine.v2 else 64)
+    yield from values.in_numbers(params, vocab)
     yield from values.in_ids(params, vocab)
     yield from support.in_options(params, engine)
-    for name in ("bad_words", "stop"):
-        if getattr(params, name) and model.skip_tokenizer_init:
+    for name in ("bad_words", "stop") if model.skip_tokenizer_init else ():
+        if getattr(params, name):
             yield name, "needs a tokenizer. Leave it out, or serve without --skip-tokenizer-init"
-    words, stops = _bad_words(params, tokenizer), {*params.all_stop_token_ids, *end_tokens}
+
+
+def as_processed(request: Any, model: Any, engine: Engine) -> values.Errors:
+    """By now vLLM has tokenised the prompt and the bad words, and added the model's end tokens."""
+    params = request.sampling_params
+    words, stops = params.bad_words_token_ids or [], params.all_stop_token_ids
     yield from values.in_bans(params, words, stops)
     yield from support.in_sizes(params, words, stops, engine)
+    # Placeholders for images and embeddings may lie outside the vocabulary.
+    if not request.mm_features and request.prompt_embeds is None:
+        yield from values.in_prompt(request.prompt_token_ids, model.get_vocab_size())
 
 
 def in_settings(config: Any) -> Iterator[str]:
@@ -61,15 +62,5 @@ def engine_of(config: Any) -> Engine:
         v2=bool(v2) and not any(map(Engine(facts).holds, ("v1_is_forced", "310p_has_only_v1"))),
         drafts=config.speculative_config is not None,
         asynchronous=bool(config.scheduler_config.async_scheduling),
-        other_mode=config.model_config.logprobs_mode != "raw_logprobs",
+        processed=config.model_config.logprobs_mode.startswith("processed"),
     )
-
-
-def _bad_words(params: Any, tokenizer: Any) -> list[list[int]]:
-    if params.bad_words and tokenizer is not None:
-        params = copy.copy(params)
-        try:
-            params.update_from_tokenizer(tokenizer)
-        except IndexError:  # vLLM looks at the first token of a word that has none
-            return [[]]
-    return params.bad_words_token_ids or []

@@ -4,7 +4,8 @@ Which releases those are is in the registry's `conditions`.
 """
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ascend_patches.core import gates
@@ -14,7 +15,7 @@ from ascend_patches.features.request_checks.values import Errors
 
 # A condition of the registry, how the engine runs, and the options that then do not work.
 _UNSERVED = (
-    ("drafts_ignore_min_p_and_bias", "drafts", "min_p logit_bias"),
+    ("v2_drafts_lack_min_p_and_bias", "v2 drafts", "min_p logit_bias"),
     ("async_drafts_ignore_bad_words", "asynchronous drafts", "bad_words"),
     ("v1_holds_no_thinking_budgets", "drafts", "thinking_token_budget"),
     ("v1_holds_no_thinking_budgets", "asynchronous", "thinking_token_budget"),
@@ -27,16 +28,16 @@ _UNSERVED = (
     ("310p_v2_has_no_options", "v2", "repetition_penalty presence_penalty frequency_penalty min_p"),
     ("310p_v2_has_no_options", "v2", "allowed_token_ids bad_words logit_bias min_tokens"),
     ("310p_v2_has_no_options", "v2", "logprobs structured_outputs"),
-    ("310p_v2_lacks_extras", "v2", "logprob_token_ids prompt_logprobs prompt_logprob_token_ids"),
-    ("310p_v2_lacks_extras", "v2", "thinking_token_budget trace_decode_token_ids"),
-    ("310p_v2_lacks_extras", "v2 other_mode", "logprobs"),
+    ("310p_v2_has_no_options", "v2", "logprob_token_ids prompt_logprobs"),
+    ("310p_v2_has_no_options", "v2", "thinking_token_budget trace_decode_token_ids"),
+    ("310p_v2_lacks_extras", "v2 processed", "trace_decode_token_ids"),
 )
 # Each way in which an engine may run: in words, and how to serve otherwise.
 _WAYS = {
     "v2": ("on the V2 runner", "with VLLM_USE_V2_MODEL_RUNNER=0"),
     "drafts": ("with draft tokens", "without speculative decoding"),
     "asynchronous": ("with async scheduling", "with --no-async-scheduling"),
-    "other_mode": ("in this logprobs mode", "with --logprobs-mode raw_logprobs"),
+    "processed": ("with processed logprobs", "with --logprobs-mode raw_logprobs"),
 }
 # For these, 0 is a setting like any other.
 _UNUSED_IF_NONE = (
@@ -52,10 +53,23 @@ class Engine:
     v2: bool = False
     drafts: bool = False
     asynchronous: bool = False
-    other_mode: bool = False  # than raw_logprobs
+    processed: bool = False  # its logprobs are
+    _known: dict[str, bool] = field(default_factory=dict, compare=False)
 
     def holds(self, condition: str) -> bool:
-        return gates.holds(loader.condition(condition), self.facts)
+        if condition not in self._known:
+            self._known[condition] = gates.holds(loader.condition(condition), self.facts)
+        return self._known[condition]
+
+    @cached_property
+    def unserved(self) -> list[tuple[str, list[str]]]:
+        """Each option that does not work here, and the ways of running that are the cause."""
+        return [
+            (name, how.split())
+            for condition, how, names in _UNSERVED
+            if all(getattr(self, way) for way in how.split()) and self.holds(condition)
+            for name in names.split()
+        ]
 
     def other_way(self, way: str) -> str:
         """Advice to add to a refusal, if this release can follow it."""
@@ -74,14 +88,12 @@ def uses(params: Any, option_name: str) -> bool:
 
 
 def in_options(params: Any, engine: Engine) -> Errors:
-    for condition, how, names in _UNSERVED:
-        ways = how.split()
-        for name in names.split() if all(getattr(engine, way) for way in ways) else ():
-            if uses(params, name) and engine.holds(condition):
-                where = " ".join(_WAYS[way][0] for way in ways)
-                here = f"in vllm-ascend {engine.facts.vllm_ascend} on this chip"
-                cure = "Set it to 0" if name == "temperature" else "Leave it out"
-                yield name, f"does not work {where} {here}. {cure}{engine.other_way(ways[-1])}"
+    for name, ways in engine.unserved:
+        if uses(params, name):
+            where = " ".join(_WAYS[way][0] for way in ways)
+            here = f"in vllm-ascend {engine.facts.vllm_ascend} on this chip"
+            cure = "Set it to 0" if name == "temperature" else "Leave it out"
+            yield name, f"does not work {where} {here}. {cure}{engine.other_way(ways[-1])}"
 
 
 def in_sizes(params: Any, words: list[list[int]], stops: Set[int], engine: Engine) -> Errors:
