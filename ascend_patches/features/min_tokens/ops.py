@@ -1,6 +1,6 @@
 """Bans stop tokens, with no wait for the device."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -11,13 +11,13 @@ from torch import Tensor
 from ascend_patches.device.tensors import fill_cells, upload
 
 
-class LastResort(set[int]):
-    """Stop ids that stay possible if nothing else is, as when a grammar has finished."""
+class Stops(set[int]):
+    """A request's stop ids. With a grammar, they stay possible if nothing else is."""
 
-
-def stops_of(params: Any) -> Set[int]:
-    stops: set[int] = params.all_stop_token_ids
-    return stops if params.structured_outputs is None else LastResort(stops)
+    def __init__(self, params: Any) -> None:
+        super().__init__(params.all_stop_token_ids)
+        self.ids = np.fromiter(self, np.int64, len(self))
+        self.are_last_resort = params.structured_outputs is not None
 
 
 def drop_strays(params: Any, vocab: int) -> None:
@@ -27,19 +27,26 @@ def drop_strays(params: Any, vocab: int) -> None:
         stops -= {token for token in stops if not 0 <= token < vocab}
 
 
-def ban(logits: Tensor, stops: Mapping[int, Set[int]]) -> None:
+def ban(logits: Tensor, stops: Mapping[int, Stops]) -> None:
     """Set each listed row's stop tokens to -inf."""
-    cells = [(row, token) for row in sorted(stops) for token in stops[row]]
-    if not cells:
-        return
-    rows, columns = np.array(cells).T
-    guard: AbstractContextManager[None] = nullcontext()
-    if yielding := [row for row, tokens in stops.items() if isinstance(tokens, LastResort)]:
-        first, end = min(yielding), max(yielding) + 1
-        chosen = upload(np.isin(np.arange(first, end), yielding), logits.device)
-        guard = undone_if_stuck(logits[first:end], chosen)
-    with guard:
-        fill_cells(logits, rows, columns, -torch.inf)
+    if rows := sorted(row for row in stops if stops[row]):
+        ids = [stops[row].ids for row in rows]
+        with sparing_last_resorts(logits, stops):
+            fill_cells(
+                logits, np.repeat(rows, list(map(len, ids))), np.concatenate(ids), -torch.inf
+            )
+
+
+def sparing_last_resorts(
+    logits: Tensor, stops: Mapping[int, Stops]
+) -> AbstractContextManager[None]:
+    rows = np.array([row for row, each in stops.items() if each.are_last_resort])
+    if not len(rows):
+        return nullcontext()
+    first, end = rows.min(), rows.max() + 1
+    chosen = np.zeros(end - first, bool)
+    chosen[rows - first] = True
+    return undone_if_stuck(logits[first:end], upload(chosen, logits.device))
 
 
 @contextmanager

@@ -75,7 +75,7 @@ def _keep_length(output: list[int]) -> None:
 
 def make_entry(original: Any, params: Any, *args: Any) -> Any:
     entry = original(params, *args)
-    return entry and (*entry[:2], ops.stops_of(params), *entry[3:])
+    return entry and (*entry[:2], ops.Stops(params), *entry[3:])
 
 
 def update_state(original: Any, self: Any, batch_update: Any) -> None:
@@ -89,15 +89,19 @@ def update_state(original: Any, self: Any, batch_update: Any) -> None:
 
 def apply(original: Any, self: Any, logits: Tensor) -> Tensor:
     """One row a request, which follows all of its draft tokens."""
-    entries = self.min_toks
-    if drafts := kept.find(self, _Drafts):
-        due = [row for row in entries if len(drafts.by_row[row]) < _missing(entries[row])]
-    elif any(isinstance(entry[2], ops.LastResort) for entry in entries.values()):
-        due = list(entries)
-    else:
+    entries, drafts = self.min_toks, kept.find(self, _Drafts)
+    if not entries:
         return original(self, logits)
-    ops.ban(logits, {row: entries[row][2] for row in due})
-    return logits
+    stops = {
+        row: entry[2]
+        for row, entry in entries.items()
+        if not drafts or len(drafts.by_row[row]) < _missing(entry)
+    }
+    if len(stops) < len(entries):
+        ops.ban(logits, stops)
+        return logits
+    with ops.sparing_last_resorts(logits, stops):
+        return original(self, logits)  # it keeps its indices on the device
 
 
 def apply_to_drafts(

@@ -1,6 +1,5 @@
 """`min_tokens` in the 310P's own V2 sampler, which has none. Its histories are on the host."""
 
-from collections.abc import Set
 from typing import Any
 
 from torch import Tensor
@@ -9,7 +8,7 @@ from ascend_patches.features.min_tokens import ops
 from ascend_patches.patching import kept
 
 
-class _Entries(dict[int, tuple[int, Set[int]]]):
+class _Entries(dict[int, tuple[int, ops.Stops]]):
     """By slot: `min_tokens`, and the stop tokens."""
 
 
@@ -19,7 +18,7 @@ def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) ->
     entries = kept.of(self, _Entries)
     entries.pop(req_idx, None)
     if sampling_params.min_tokens:
-        entries[req_idx] = sampling_params.min_tokens, ops.stops_of(sampling_params)
+        entries[req_idx] = sampling_params.min_tokens, ops.Stops(sampling_params)
 
 
 def or_is_too_short(original: Any, self: Any, idx_mapping_np: Any) -> bool:
