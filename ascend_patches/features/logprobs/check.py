@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ascend_patches.features.logprobs import v2_310p
 from ascend_patches.harness.checks import Case, Check, assert_close, assert_equal
 from ascend_patches.harness.driver import call_with
 from ascend_patches.harness.request import Request
@@ -15,6 +16,7 @@ from ascend_patches.harness.runners import Make, bare_runner, holds, runner_samp
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.harness.v2 import v2_driver
 from ascend_patches.harness.worker import is_310p
+from ascend_patches.patching import kept
 
 _ROW = torch.tensor([2.0, 1.0, 0.0])
 _MODES = ("raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits")
@@ -149,4 +151,39 @@ def _v2_cases(device: torch.device) -> Iterator[Case]:
             yield Case(f"{name}, padded with draft tokens", run)
 
 
-CHECKS = {"v1_logprobs": Check(_v1_cases), "v2_logprobs": Check(_v2_cases)}
+def _compare_mode_310p(mode: str, drafts: list[int], device: torch.device) -> None:
+    requests = [Request(drafts=drafts, temperature=0.5, top_k=1, logprobs=3), Request()]
+    driver = v2_driver(requests, 3, device)
+    kept.of(driver.sampler, v2_310p.Asked).mode = mode
+    table = driver.step(_logits(driver)).logprobs_tensors
+    filtered = torch.tensor([4.0 if mode.endswith("logits") else 0.0, -torch.inf, -torch.inf])
+    for row in table.logprobs[: requests[0].rows]:
+        assert_close(row[1:], filtered if mode.startswith("processed") else _scores(mode))
+
+
+def _score_a_prompt_310p(device: torch.device) -> None:
+    from vllm.v1.worker.gpu.sample import prompt_logprob
+
+    logits, tokens = _ROW.to(device).repeat(2, 1), torch.tensor([1, 2], device=device)
+    ids, scores, ranks = prompt_logprob.compute_prompt_logprobs_with_chunking(
+        tokens, logits, lambda rows: rows, 1
+    )
+    assert_equal((ids.tolist(), ranks.tolist()), ([[1, 0], [2, 0]], [2, 3]))
+    assert_close(scores, _scores("raw_logprobs")[ids.long().cpu()])
+    assert_close(prompt_logprob.compute_token_logprobs(logits, ids.long()), scores)
+
+
+def _310p_cases(device: torch.device) -> Iterator[Case]:
+    for drafts, suffix in (([], ""), ([0], ", with a draft token")):
+        for mode in _MODES:
+            yield Case(f"{mode}{suffix}", partial(_compare_mode_310p, mode, drafts, device))
+        run = partial(_compare_chosen, v2_driver, drafts, device)
+        yield Case(f"chosen ids beside the best tokens{suffix}", run)
+    yield Case("a prompt's logprobs", partial(_score_a_prompt_310p, device))
+
+
+CHECKS = {
+    "v1_logprobs": Check(_v1_cases),
+    "v2_logprobs": Check(_v2_cases),
+    "v2_logprobs_310p": Check(_310p_cases),
+}

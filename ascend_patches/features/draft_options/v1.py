@@ -1,0 +1,67 @@
+"""vLLM's own processors serve each request's last row. These serve its draft tokens' rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ascend_patches.device.tensors import upload
+from ascend_patches.patching import kept
+
+
+class _Biases(NamedTuple):
+    """They stand until the processor's biases or the counts of draft tokens change."""
+
+    source: Tensor
+    counts: list[int]
+    cells: tuple[Tensor, Tensor]
+    values: Tensor
+
+
+def let_through(original: Any, self: Any, speculative_config: Any) -> None:
+    """The original refuses these two options, and checks nothing else."""
+
+
+def build_logitsprocs(original: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> Any:
+    from vllm.v1.sample.logits_processor import LogitBiasLogitsProcessor, MinPLogitsProcessor
+
+    processors = original(vllm_config, *args, **kwargs)
+    if vllm_config.speculative_config:
+        processors.non_argmax_invariant.append(LogitBiasLogitsProcessor(vllm_config, *args[:2]))
+        processors.argmax_invariant.append(MinPLogitsProcessor(vllm_config, *args[:2]))
+    return processors
+
+
+def process_drafts(
+    original: Any, self: Any, logits: Tensor, sampling_metadata: Any, metadata: Any
+) -> Tensor:
+    """In vLLM's order, the bias comes before the penalties, and min-p after everything."""
+    processors, counts = sampling_metadata.logitsprocs, metadata.num_draft_tokens
+    for processor in processors.non_argmax_invariant:
+        if getattr(processor, "biases", None):
+            biases = _biases_of(processor, counts, logits.device)
+            logits[biases.cells] += biases.values
+    logits = original(self, logits, sampling_metadata, metadata)
+    for processor in processors.argmax_invariant:
+        if getattr(processor, "min_p_count", 0) and not sampling_metadata.all_greedy:
+            # The temperature is yet to be applied. A greedy request's is not positive.
+            gaps = processor.min_p.log() * sampling_metadata.temperature.clamp(min=1e-5)[:, None]
+            requests = upload(np.arange(len(counts)).repeat(counts), logits.device)
+            logits.masked_fill_(logits < logits.amax(1, keepdim=True) + gaps[requests], -torch.inf)
+    return logits
+
+
+def _biases_of(processor: Any, counts: list[int], device: torch.device) -> _Biases:
+    known = kept.find(processor, _Biases)
+    if known and known.source is processor.bias_tensor and known.counts == counts:
+        return known
+    # The processor lists its biases request by request, in this order.
+    sizes = [len(biases) for biases in processor.biases.values()]
+    requests = np.repeat(list(processor.biases), sizes)
+    depths, entries = np.nonzero(np.arange(max(counts))[:, None] < np.array(counts)[requests])
+    starts = np.cumsum(counts) - counts
+    rows, picks = upload(np.stack([starts[requests[entries]] + depths, entries]), device)
+    cells = rows, processor.logits_slice[1][picks].long()
+    made = _Biases(processor.bias_tensor, list(counts), cells, processor.bias_tensor[picks])
+    return kept.put(processor, made)
