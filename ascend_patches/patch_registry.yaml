@@ -37,7 +37,7 @@ conditions:
   v1_has_chosen_logprobs: {vllm: ">=0.20"}
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
   # request_checks refuses what a release with one of these would ignore, or die of.
-  drafts_ignore_min_p_and_bias: {vllm: "<0.14"}
+  v2_drafts_lack_min_p_and_bias: {vllm: "<0.25"}
   # vLLM means to refuse this, but asks before the words have their tokens.
   async_drafts_ignore_bad_words: {vllm: "<0.14"}
   v1_holds_no_thinking_budgets:
@@ -1071,7 +1071,8 @@ patches:
     restart: It acts in the front end, not in the workers.
     notes: >-
       A stop id outside the vocabulary is refused only with min_tokens, since it is harmless
-      without. The start is refused for vllm-ascend 0.18's V2 runner, which cannot start, and for
+      without. A seed that the worker cannot hold is folded into one that it can. The start is
+      refused for vllm-ascend 0.18's V2 runner, which cannot start, and for
       custom logits processors or a watermark that the V2 runner would ignore. Block and entropy
       verification of draft tokens get a warning: they trade exact sampling for speed.
     needs: [vllm_ascend]
@@ -1086,10 +1087,8 @@ patches:
         frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
         prompt_logprobs, logprob_token_ids, logit_bias, allowed_token_ids, stop, stop_token_ids,
         all_stop_token_ids, bad_words, bad_words_token_ids, structured_outputs,
-        thinking_token_budget, trace_decode_token_ids,
-        prompt_logprob_token_ids, update_from_tokenizer}
-      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, tokenizer,
-        generation_config_fields}
+        thinking_token_budget, trace_decode_token_ids, prompt_logprob_token_ids, n}
+      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, tokenizer}
       - vllm.v1.engine:EngineCoreRequest.{mm_features, prompt_embeds, prompt_token_ids,
         sampling_params}
       - vllm.config.vllm:VllmConfig.{additional_config, model_config, scheduler_config,
@@ -1100,7 +1099,7 @@ patches:
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
       - vllm.envs:VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
       - vllm.exceptions:VLLMValidationError
-      - vllm.tokenizers.protocol:TokenizerLike.eos_token_id
+      - vllm.tokenizers.protocol:TokenizerLike.encode
       - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_ALLOWED_TOKEN_IDS
       - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_LOGIT_BIAS_TOKENS
       - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_STOP_TOKEN_IDS
@@ -1399,7 +1398,7 @@ patches:
         params: [self, input_batch, sampled, num_sampled, logits]
         wrap: ascend_patches.features.logprobs.v2:score_drafts
       - target: vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs
-        when: [v2_is_mature, release_runs_its_kernels]
+        when: [v2_is_mature]
         params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
                  prompt_lens]
         wrap: ascend_patches.features.logprobs.v2:score_prompts
@@ -1412,6 +1411,180 @@ patches:
         when: [310p_v2_has_options]
         params: [logprobs, num_logprobs, token_ids]
         replace: ascend_patches.features.logprobs.v2:gather_logprobs_310p
+
+  - id: v2_logprobs_310p
+    since: "0.3"
+    effect: crash
+    summary: every kind of logprobs works on the 310P's V2 runner
+    options: [logprobs, prompt_logprobs, logprob_token_ids, prompt_logprob_token_ids]
+    errors: ["object is not subscriptable && prompt_logprob.py"]
+    symptom: >-
+      On the 310P's V2 runner, a request for its prompt's logprobs kills the server.
+      `--logprobs-mode` and `logprob_token_ids` are ignored, with no error.
+    why: >-
+      vLLM scores a prompt with Triton kernels, which this chip lacks, and its own sampler knows only
+      raw logprobs of the best tokens. The patch computes the others in torch.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sampler.py
+    remove_when: The 310P's V2 runner reports logprobs as vLLM's does.
+    notes: A step that filters a row and reports processed logprobs is the release's own.
+    device: [310p]
+    needs: [vllm_ascend]
+    when: [310p_v2_has_options]
+    watches:
+      - vllm.v1.worker.gpu.sample.prompt_logprob:compute_prompt_logprobs_with_chunking
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.apply_sampling_params
+    uses:
+      - vllm.sampling_params:SamplingParams.logprob_token_ids
+      - vllm.config.model:ModelConfig.logprobs_mode
+      - vllm.v1.outputs:LogprobsTensors
+      - vllm.v1.worker.gpu.model_runner:GPUModelRunner.{model_config, prompt_logprobs_worker,
+        req_states, sampler}
+      - vllm.v1.worker.gpu.input_batch:InputBatch.{cu_num_logits_np, idx_mapping_np,
+        num_computed_prefill_tokens_np, query_start_loc_np}
+      - vllm.v1.worker.gpu.sample.output:SamplerOutput.{logprobs_tensors, sampled_token_ids}
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+      - vllm_ascend._310p.worker.v2.states:{Ascend310PRequestState.all_token_ids,
+        Ascend310PStagedWriteTensor.np}
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{_apply_postprocess,
+        _batch_max_num_logprobs, _batch_needs_logits_processing}
+    after:
+      - v2_step_310p  # it would report raw logprobs itself
+      # With these, either order works.
+      - v2_logprobs
+      - v2_seeded_prefill_310p
+    targets:
+      - target: vllm_ascend._310p.worker.v2.model_runner:NPUModelRunner310V2.sample
+        params: [self, ...]
+        wrap: ascend_patches.features.logprobs.v2_310p:sample
+        role: bookkeeping
+        optional: true
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.add_request
+        params: [self, req_idx, sampling_params]
+        wrap: ascend_patches.features.logprobs.v2_310p:add_request
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
+        params: [self, logits, input_batch]
+        wrap: ascend_patches.features.logprobs.v2_310p:call
+      - target: vllm_ascend._310p.worker.v2.rejection_sampler:RejectionSampler310V2.__call__
+        params: [self, logits, input_batch, draft_logits]
+        wrap: ascend_patches.features.logprobs.v2_310p:call
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs
+        params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
+                 prompt_lens]
+        wrap: ascend_patches.features.logprobs.v2_310p:score_prompts
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.prompt_logprob:get_prompt_logprobs_token_ids
+        params: [num_tokens, query_start_loc, idx_mapping, num_computed_tokens, all_token_ids]
+        replace: ascend_patches.features.logprobs.v2_310p:next_tokens
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.logprob:compute_topk_scores
+        params: [logits, num_logprobs, sampled_token_ids, ...]
+        replace: ascend_patches.features.logprobs.v2_310p:score_best
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.logprob:compute_token_logprobs
+        params: [logits, token_ids]
+        replace: ascend_patches.features.logprobs.v2_310p:score_chosen
+        optional: true
+
+  - id: v2_forced_tokens_310p
+    since: "0.3"
+    effect: output
+    summary: thinking budgets and traces work on the 310P's V2 runner
+    options: [thinking_token_budget, trace_decode_token_ids]
+    symptom: >-
+      On the 310P's V2 runner, `thinking_token_budget` and `trace_decode_token_ids` are ignored, with
+      no error.
+    why: >-
+      The chip's own sampler has neither. The patch follows each such request's tokens on the host,
+      and forces the one that is due.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sampler.py
+    remove_when: The 310P's V2 sampler has both.
+    restart: The runner keeps a request's tokens only while a patch asks for them.
+    notes: >-
+      A batch with such a request waits for its tokens at each step, as one with penalties does.
+      request_checks refuses a trace in a processed logprobs mode, whose values forcing would change.
+    device: [310p]
+    needs: [vllm_ascend]
+    when: [310p_v2_has_options]
+    uses:
+      - vllm.sampling_params:SamplingParams.{thinking_token_budget, trace_decode_token_ids}
+      - vllm.config.vllm:VllmConfig.reasoning_config
+      - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
+      - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.vllm_config}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
+      - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, prompt_len, total_len}
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.req_states
+    after: [min_tokens]  # either order works
+    targets:
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.add_request
+        params: [self, req_idx, sampling_params]
+        wrap: ascend_patches.features.forced_tokens.v2_310p:add_request
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.needs_cpu_token_history
+        params: [self, idx_mapping_np]
+        wrap: ascend_patches.features.forced_tokens.v2_310p:or_has_a_script
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._batch_needs_logits_processing
+        params: [self, idx_mapping_np]
+        wrap: ascend_patches.features.forced_tokens.v2_310p:or_has_a_script
+        role: bookkeeping
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._apply_postprocess
+        params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos]
+        wrap: ascend_patches.features.forced_tokens.v2_310p:apply_postprocess
+
+  - id: draft_options
+    since: "0.3"
+    effect: output
+    summary: min_p and logit_bias work with draft tokens
+    options: [min_p, logit_bias]
+    symptom: >-
+      Under speculative decoding, a request with `min_p` or `logit_bias` is refused. vLLM 0.13 ignores
+      both, with no error.
+    why: >-
+      The V1 runner leaves their logits processors out, since those know only one row a request. The
+      patch puts them back, and applies both to the draft tokens' rows. The V2 sampler needs only the
+      refusal lifted.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/v1/sample/logits_processor/__init__.py
+    remove_when: vLLM 0.35 is the oldest in use.
+    restart: It acts in the front end, and changes how the V1 runner's logits processors are built.
+    notes: vLLM 0.14 to 0.16 go on refusing both. A batch with either takes the release's own step.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip: [v1_is_gone, ascend_v1_is_gone]
+    watches: [vllm.v1.sample.logits_processor.builtin:LogitBiasLogitsProcessor.update_state]
+    uses:
+      - vllm.config.vllm:VllmConfig.speculative_config
+      - vllm.v1.sample.logits_processor.builtin:{LogitBiasLogitsProcessor, MinPLogitsProcessor}
+      - vllm.v1.sample.logits_processor.builtin:LogitBiasLogitsProcessor.{biases, bias_tensor,
+        logits_slice}
+      - vllm.v1.sample.logits_processor.builtin:MinPLogitsProcessor.{min_p, min_p_count}
+      - vllm.v1.sample.logits_processor.state:LogitsProcessors.{argmax_invariant,
+        non_argmax_invariant}
+      - vllm.v1.sample.metadata:SamplingMetadata.{all_greedy, logitsprocs, temperature}
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.num_draft_tokens
+    # min-p comes after every other edit.
+    after: [min_tokens, v1_thinking_budget, v1_allowed_tokens, v1_rejection_penalties]
+    targets:
+      # A front end loads only the first one's module.
+      - target: vllm.sampling_params:SamplingParams._validate_spec_decode
+        vllm: ">=0.17"
+        params: [self, speculative_config]
+        replace: ascend_patches.features.draft_options.v1:let_through
+      - target: vllm.v1.sample.logits_processor:build_logitsprocs
+        params: [vllm_config, device, is_pin_memory, ...]
+        wrap: ascend_patches.features.draft_options.v1:build_logitsprocs
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
+        params: [self, logits, sampling_metadata, metadata]
+        wrap: ascend_patches.features.draft_options.v1:process_drafts
+        optional: true
+      - target: vllm_ascend.sample.rejection_sampler:AscendRejectionSampler.apply_logits_processors
+        vllm_ascend: ">=0.23"
+        params: [self, logits, sampling_metadata, metadata]
+        wrap: ascend_patches.features.draft_options.v1:process_drafts
+        optional: true
 
   - id: v1_thinking_budget
     since: "0.2"
@@ -1882,6 +2055,18 @@ services:
       - target: vllm.v1.engine.llm_engine:LLMEngine.add_request
         params: [self, request_id, prompt, params, ...]
         value: ascend_patches.server.refusals:in_front_end
+        optional: true
+      - target: vllm.entrypoints.launcher:serve_http
+        vllm: "<0.29"
+        params: [app, ...]
+        wrap: ascend_patches.server.refusals:in_http_server
+        role: bookkeeping
+        optional: true
+      - target: vllm.entrypoints.launchers.launcher:serve_http
+        vllm: ">=0.29"
+        params: [app, ...]
+        wrap: ascend_patches.server.refusals:in_http_server
+        role: bookkeeping
         optional: true
 
   - id: rank_audit

@@ -11,6 +11,7 @@ from torch import Tensor
 from vllm.v1.outputs import LogprobsTensors
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 
+from ascend_patches.features.logprobs.v2_310p import Asked
 from ascend_patches.features.step import ops, plan, stepping_aside
 from ascend_patches.features.step.ops import logprobs
 from ascend_patches.features.step.plan import Options, Plan
@@ -89,6 +90,8 @@ def _plan_for(sampler: Any, logits: Tensor, batch: Any) -> Plan | None:
     slots, vocab = batch.idx_mapping_np, sampler.vocab_size
     starts = batch.cu_num_logits_np[: len(slots) + 1]
     if logits.shape != (starts[-1], vocab) or not len(slots):
+        return None
+    if kept.of(sampler, Asked).needs_rows:
         return None
     state, key = kept.of(sampler, _State), (slots.tobytes(), starts.tobytes())
     if key != state.key:
