@@ -37,7 +37,8 @@ class Engine:
     reasoning: bool = False
     ranks: int = 1
     ascend_setting: str | None = None  # a switch in vllm-ascend's `additional_config`
-    extras: bool = False  # a custom logits processor, and trace replay
+    extras: bool = False  # a custom logits processor
+    traces: bool = False
     watermark: bool = False
     only: tuple | None = None  # the scenarios that these settings bear on; None is all
     odd: bool = False  # it gets the odd requests too
@@ -80,7 +81,7 @@ class Engine:
             arguments["additional_config"] = {self.ascend_setting: True}
         if self.extras:
             arguments["logits_processors"] = [f"tests.e2e.processor_{runner}:BanTokens"]
-        if self.extras and release_is(">=0.35"):
+        if self.traces:
             arguments["enable_trace_replay"] = True
         if self.watermark:
             arguments["watermark_config"] = {"key": 42, "context_width": 1}
@@ -115,11 +116,13 @@ ENGINES = [
         drafts="ngram",
         only=("logprobs",),
     ),
+    Engine("extras", extras=True, async_scheduling=True, only=("extra_args",)),
     Engine(
-        "extras",
-        extras=True,
+        "traces",
+        traces=True,
         async_scheduling=True,
-        only=("extra_args", "trace_decode_token_ids"),
+        only=("trace_decode_token_ids",),
+        releases=">=0.35",
     ),
     Engine(
         "async-exponential",

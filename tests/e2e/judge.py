@@ -142,9 +142,9 @@ def _logits_that_allow(token, request, said, engine):
 def _check_logprobs(got, token, request, said, processed, engine):
     if engine.logprobs_mode.startswith("raw"):
         rows = [reference.raw_logits(request, said)]
-        # vLLM masks for a grammar before the sampler, and does not say if that counts as raw.
+        # As in vLLM on a GPU, which masks for a grammar before the sampler sees the logits.
         if allowed := reference.grammar_allows(request, said, engine.reasoning):
-            rows.insert(0, reference.only(rows[0], allowed))
+            rows = [reference.only(rows[0], allowed)]
     elif reference.forced_token(request, said) is None:
         rows = processed
     else:

@@ -38,9 +38,7 @@ class Server:
 
     def __init__(self, folder, chip="910b", ranks=2, program=_TESTBED, **settings):
         self.folder, self.address, self.log = folder, free_address(), folder / "serve.log"
-        # The server drops a connection after it has refused a request on it.
-        client = {"headers": {"Connection": "close"}, "trust_env": False, "timeout": 240}
-        self.http = httpx.Client(base_url=f"http://{self.address}", **client)
+        self.http = httpx.Client(base_url=f"http://{self.address}", trust_env=False, timeout=240)
         self.arguments = [sys.executable, "-m", program, "tiny", f"--chip={chip}"]
         self.arguments += [f"--tensor-parallel-size={ranks}", f"--model-runner={RUNNER}"]
         self.env = {
