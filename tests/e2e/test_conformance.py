@@ -10,6 +10,7 @@ import pytest
 from tests.e2e import results
 from tests.e2e.engines import HOSTS, release
 from tests.e2e.operating.processes import clean_environment
+from tests.e2e.test_table import unnamed_refusals
 
 ROOT = Path(__file__).parents[2]
 STORE = "STORE_SUITE_RESULTS"  # set it to replace the stored results with this run's
@@ -29,9 +30,15 @@ def suite(request, tmp_path_factory):
     return done, folder, results.Run(release(), *request.param, patched=True)
 
 
-def test_every_option_is_right_or_refused(suite):
+def test_no_option_is_wrong_or_kills_the_engine(suite):
     done, _, _ = suite
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
+
+
+def test_every_refusal_is_named_with_its_reason(suite):
+    _, folder, run = suite
+    unnamed = unnamed_refusals("-".join(run[:3]), results.load(folder, run))
+    assert unnamed == [], "serve these, or give the reason in tests/e2e/refusals.yaml"
 
 
 def test_the_table_in_the_docs_holds_these_results(suite):
