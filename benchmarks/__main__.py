@@ -6,24 +6,17 @@ A benchmark is a module here, named after its feature, with `SUITES` and `TARGET
 import argparse
 import importlib
 import json
-import os
 import re
 import sys
 from pathlib import Path
 
 import torch
-
-if not torch.cuda.is_available():
-    os.environ.setdefault("TRITON_INTERPRET", "1")
-
 import triton
 
-from ascend_patches.core import runtime
-from ascend_patches.core.profiles import PROFILES
 from benchmarks import targets
 
 
-def main() -> int:
+def main(arguments: list[str]) -> int:
     files = sorted(Path(__file__).parent.glob("*.py"))
     features = [file.stem for file in files if re.search(r"(?m)^SUITES\b", file.read_text())]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -32,7 +25,7 @@ def main() -> int:
         help=f"of {', '.join(features)}; by default, each one's first suite",
     )  # fmt: skip
     parser.add_argument("--out", type=Path, help="also write the results there, as JSON lines")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     chosen = []
     for name in args.names or features:
         feature, _, suite = name.partition(".")
@@ -45,11 +38,10 @@ def main() -> int:
     on_gpu = torch.cuda.is_available()
     card = torch.cuda.get_device_name() if on_gpu else "No GPU: tiny sizes, but for a cpu suite"
     print(f"{card}, torch {torch.__version__}, Triton {triton.__version__}. No figure is an NPU's.")
+    print("Each line has a shape, a speed-up, and each contender's host|device microseconds.")
     met, lines = True, []
     for module, suite in chosen:
         device = torch.device("cuda", 0) if on_gpu and suite != "cpu" else torch.device("cpu")
-        # Strict, so that a kernel that does not compile cannot be timed as if it had.
-        runtime.configure(PROFILES["cpu" if suite == "cpu" else "cuda"], strict_mode=True)
         results = []
         for result in module.SUITES[suite](device):
             results.append(result)
@@ -61,4 +53,5 @@ def main() -> int:
     return 0 if met else 1
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -2,29 +2,42 @@
 
 import random
 from itertools import product
-from typing import Any
 
 import torch
 
-from benchmarks.serving import v2_step
-from benchmarks.targets import LINEAR_GROWTH, Results, speedup
+from ascend_patches.harness.v2 import V2Driver
+from benchmarks import edits
+from benchmarks.contenders import RELEASES
+from benchmarks.race import Work, race, sized
+from benchmarks.targets import LINEAR_GROWTH, Result, Results, speedup
+from benchmarks.traffic import VOCAB
 
-_SHAPE = {"vocab": 151_936, "history": 1280}
+
+class _BadWordsAlone(V2Driver):
+    state_class = "vllm.v1.worker.gpu.sample.bad_words:BadWordsState"
 
 
-def _words(ahead: list[int]) -> dict[str, Any]:
-    rng = random.Random(ahead[0])
-    starts = [rng.randrange(len(ahead) - 4) for _ in range(64)]
-    return {"bad_words": [ahead[start : start + rng.randint(1, 4)] for start in starts]}
+def _work(device: torch.device, **shape: int) -> Work:
+    traffic, rng = edits.with_history([{}], **shape), random.Random(0)
+    for request, ahead in zip(traffic.requests, traffic.ahead, strict=True):
+        starts = rng.sample(range(len(ahead) - 4), 64)
+        request.bad_words = [ahead[start : start + rng.randint(1, 4)] for start in starts]
+    driver = traffic.driver(_BadWordsAlone, device)
+    return edits.work(traffic, driver, driver.process)
+
+
+def _race(device: torch.device, requests: int, drafts: int) -> Result:
+    shape = sized(device, requests=requests, drafts=drafts, vocab=VOCAB, history=1280)
+    return race("v2_bad_words", _work, device, RELEASES["v2"], shape, "v2_bad_words")
 
 
 def headline(device: torch.device) -> Results:
-    yield v2_step("bad_words", _words, device, requests=256, drafts=3, **_SHAPE)
+    yield _race(device, 256, 3)
 
 
 def sweep(device: torch.device) -> Results:
     for requests, drafts in product((1, 16, 128, 1024), (0, 3, 7)):
-        yield v2_step("bad_words", _words, device, requests=requests, drafts=drafts, **_SHAPE)
+        yield _race(device, requests, drafts)
 
 
 SUITES = {"headline": headline, "sweep": sweep}

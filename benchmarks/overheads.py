@@ -4,23 +4,31 @@ import statistics
 import subprocess
 import sys
 import timeit
-from dataclasses import replace
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable
 
 import torch
 import triton
 
-from ascend_patches.core.registry import loader
-from ascend_patches.core.registry.records import Symbol
-from ascend_patches.patching.binding import Binding
+from benchmarks.contenders import RELEASES, Contender
 from benchmarks.targets import Results, Target
 
 
-def import_seconds(package: str) -> float:
+def _import_seconds(package: str) -> float:
     code = f"import time; t = time.perf_counter(); import {package}; print(time.perf_counter() - t)"
-    runs = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5)]
-    return statistics.median(runs)
+    runs = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
+    return round(statistics.median(runs), 3)
+
+
+def _microseconds(call: Callable[[], object]) -> float:
+    return min(timeit.repeat(call, number=200, repeat=5)) / 200 * 1e6
+
+
+def _idle_call() -> float:
+    """`v1_top_k_top_p` wraps this function, which has nothing to do with no filter."""
+    from vllm_ascend.sample import sampler
+
+    logits = torch.zeros(1, 1)
+    return _microseconds(lambda: sampler._apply_top_k_top_p_pytorch(logits, None, None))
 
 
 @triton.jit
@@ -28,33 +36,23 @@ def _nothing(pointer):
     pass
 
 
-def headline(device: torch.device) -> Results:
-    # The real entry and binding, around a replacement that does nothing.
-    target = next(patch for patch in loader.load() if patch.id == "v2_libdevice").targets[0]
-    module: Any = ModuleType(target.symbol.module)
-    module.get_num_nans = lambda logits: None
-    sys.modules[module.__name__] = module
-    idle = replace(target, code=Symbol(__name__, "_forward"))
-    Binding("overhead", idle).bind()
+def _empty_launch(device: torch.device) -> float:
     tensor = torch.zeros(1, device=device)
-    _nothing[(1,)](tensor)
+    return _microseconds(lambda: _nothing[(1,)](tensor))
 
-    def microseconds(call: Any) -> float:
-        return round(min(timeit.repeat(call, number=200, repeat=5)) / 200 * 1e6, 2)
 
+def headline(device: torch.device) -> Results:
+    peer, ours = (Contender(who, RELEASES["v1"], device.type) for who in ("vllm-ascend", "kernels"))
+    original, patched = (contender.submit(_idle_call).result() for contender in (peer, ours))
     result = {
         "benchmark": "overheads",
-        "patched_call_us": microseconds(lambda: module.get_num_nans(tensor)),
-        "empty_launch_us": microseconds(lambda: _nothing[(1,)](tensor)),
-        "import_ascend_patches_s": round(import_seconds("ascend_patches"), 3),
-        "import_torch_s": round(import_seconds("torch"), 3),
+        "patched_call_us": round(patched - original, 2),
+        "empty_launch_us": round(peer.submit(_empty_launch, device).result(), 2),
+        "import_ascend_patches_s": _import_seconds("ascend_patches"),
+        "import_torch_s": _import_seconds("torch"),
     }
     print(result)
     yield result
-
-
-def _forward(original: Any, logits: torch.Tensor) -> None:
-    original(logits)
 
 
 def _ratio(name: str, least: float, over: str, under: str) -> Target:

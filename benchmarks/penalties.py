@@ -1,200 +1,195 @@
 """Penalties in both runners: steady steps, joins, and the worst cases for time and memory."""
 
-import functools
-import gc
+import statistics
 import time
 import tracemalloc
-from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 import torch
 
-from ascend_patches.core import runtime
 from ascend_patches.device.timing import synchronize
 from ascend_patches.harness.request import Request
-from benchmarks import serving
-from benchmarks.harness import assert_same, compare, measure, with_warm_hosts
-from benchmarks.serving import LongV1Server, Text, V1Server, V2Server, sized
+from ascend_patches.harness.v1 import V1DraftDriver, V1Driver
+from ascend_patches.harness.v2 import V2Driver
+from benchmarks import edits, gpu
+from benchmarks.contenders import PEERS, RELEASES, Contender
+from benchmarks.race import MIB, Work, mebibytes_on_device, race, sized
 from benchmarks.targets import LINEAR_GROWTH, Result, Results, Target, speedup
+from benchmarks.traffic import VOCAB, VOCABULARIES, Traffic
 
-VOCAB = 151_936
-_HEADLINE = {"requests": 256, "drafts": 3, "vocab": VOCAB, "history": 1280}
+_MIX = [{"repetition_penalty": 1.1, "frequency_penalty": 0.2, "presence_penalty": 0.3}]
 _V1 = {"requests": 256, "drafts": 0, "vocab": VOCAB, "prompt": 1024, "output": 1024}
-_MIB = 1 << 20
+_V2 = {"requests": 256, "drafts": 3, "vocab": VOCAB, "history": 1280}
 
 
-def _strengths(_: list[int]) -> dict[str, Any]:
-    return {"repetition_penalty": 1.1, "frequency_penalty": 0.2, "presence_penalty": 0.3}
+class _PenaltiesAlone(V2Driver):
+    state_class = "vllm.v1.worker.gpu.sample.penalties:PenaltiesState"
 
 
-def _v1_text(shape: dict[str, int]) -> Text:
-    count, *sizes = (shape[key] for key in ("requests", "prompt", "output", "drafts", "vocab"))
-    return Text(count, *sizes, _strengths)  # type: ignore[call-arg,arg-type]
+def _lengthen(request: Request, vocab: int) -> Request:
+    """Give it the worst history of 128,000 tokens: no token of its output comes twice."""
+    output = torch.randperm(vocab, generator=torch.Generator().manual_seed(0))
+    request.output = output[: 128_000 - len(request.prompt)].tolist()
+    return request
 
 
-def _longest(request: Request, shape: dict[str, int]) -> Request:
-    """The worst history of its length: no token of its output comes twice."""
-    length = serving.LONGEST if shape["vocab"] == VOCAB else 100
-    output = torch.randperm(shape["vocab"], generator=torch.Generator().manual_seed(0))
-    return replace(request, output=output[: length - len(request.prompt)].tolist())
+def _v1_step(device: torch.device, **shape: int) -> Work:
+    traffic = Traffic(_MIX, **shape)
+    driver, count = traffic.driver(V1Driver, device), shape["requests"]
+
+    def both_samplers(logits: torch.Tensor) -> None:
+        V1DraftDriver.process(driver, logits[:-count])
+        driver.process(logits[-count:])
+
+    return edits.work(traffic, driver, both_samplers)
 
 
-def v1_step(device: torch.device, sit_out: bool = False, **shape: int) -> Result:
-    fresh = torch.randn(shape["requests"] * (shape["drafts"] + 1), shape["vocab"], device=device)
-    logits, timings, results = fresh.clone(), {}, {}
-    for who, find in serving.v1_contenders("triton" in runtime.profile.capabilities).items():
-        text = _v1_text(shape)
-        server = V1Server(text.requests, shape["vocab"], device, find)
+def _v1_rejoin(device: torch.device, **shape: int) -> Work:
+    """Every request leaves the batch and comes back, as under pipeline parallelism."""
+    traffic = Traffic(_MIX, **shape)
+    driver = traffic.driver(V1Driver, device)
 
-        def advance(server: V1Server = server, text: Text = text) -> None:
-            if sit_out:
-                server.sit_out()
-            server.schedule(text.sample(server.requests))
+    def between() -> None:
+        for state in driver.states:
+            driver.batch.remove_request(state.req_id)
+        for state in driver.states:
+            driver.batch.add_request(state)
+        traffic.advance(driver)
 
-        advance()
-        results[who] = server.serve(logits.copy_(fresh))[-64:].clone()
-        # A peer's step takes up to seconds, and so does vLLM's own share of a rejoin.
-        blocks = 25 if who == "ours" and not sit_out else 5
-        timings[who] = measure(
-            functools.partial(server.serve, logits), device, advance, blocks, 1, 0
-        )
-    assert_same(results)
-    return compare("v1_rejoin" if sit_out else f"v1_penalties_{device.type}", shape, timings)
+    return edits.work(traffic, driver, driver.process)._replace(between=between)
 
 
-def v2_join(device: torch.device, joining: int, **shape: int) -> Result:
-    """What the penalties pay once, when requests join."""
-    shape, timings, steps = sized(device, **shape), {}, {}
-    for who in ("vllm", "ours"):
-        requests, find = serving.v2_text(shape, _strengths).requests, _v2_finder(who)
-        steps[who] = V2Server("penalties", requests, shape["vocab"], device, find).joining(joining)
-        timings[who] = measure(steps[who], device)
-    return compare("v2_join", {**shape, "joining": joining}, with_warm_hosts(timings, steps))
+def _v2_work(device: torch.device, joining: int = 0, long: bool = False, **shape: int) -> Work:
+    """A step, or else what the penalties pay once when the first `joining` requests join."""
+    traffic = edits.with_history(_MIX, **shape)
+    if long:
+        _lengthen(traffic.requests[0], shape["vocab"])
+    driver = traffic.driver(_PenaltiesAlone, device)
+    slots = driver.input_batch.idx_mapping_np[:joining].tolist()
+    joiners = list(zip(slots, map(driver.params_of, driver.requests), strict=False))
+
+    def join() -> None:
+        for slot, params in joiners:
+            driver.sampler.add_request(slot, params)
+        driver.sampler.apply_staged_writes()
+
+    return Work(join) if joining else edits.work(traffic, driver, driver.process)
 
 
-def _v2_finder(who: str) -> Any:
-    return serving.v2_contenders("penalties")[who]
-
-
-def _milliseconds(step: Any, device: torch.device) -> float:
-    synchronize(device)
-    started = time.perf_counter()
-    step()
-    synchronize(device)
-    return round((time.perf_counter() - started) * 1e3, 2)
-
-
-def _on_device(device: torch.device) -> int:
-    gc.collect()
-    return torch.cuda.memory_allocated() if device.type == "cuda" else 0
-
-
-def _shown(name: str, **figures: Any) -> Result:
-    print(name, figures, flush=True)
-    return {"benchmark": name, **figures}
-
-
-def v1_memory(device: torch.device, **shape: int) -> Result:
+def _v1_memory(device: torch.device, **shape: int) -> dict[str, float]:
     """MiB kept between steps: with one long request, and after all but one have finished."""
-    requests = _v1_text(shape).requests
-    requests[-1] = _longest(requests[-1], shape)
-    server = LongV1Server(requests, shape["vocab"], device, serving.v1_contenders()["ours"])
-    logits, figures = torch.randn(len(requests), shape["vocab"], device=device), {}
+    traffic = Traffic(_MIX, **shape)
+    _lengthen(traffic.requests[-1], shape["vocab"])
+    with gpu.npu_names():
+        driver = traffic.driver(V1Driver, device)
+    logits = torch.randn(shape["requests"], shape["vocab"], device=device)
 
-    def on_device() -> int:
+    def on_device() -> float:
         """vLLM's padded prompts shrink with the batch too."""
-        return int(_on_device(device) - server.metadata.prompt_token_ids.nbytes)
+        return mebibytes_on_device() - driver.metadata.prompt_token_ids.nbytes / MIB
+
+    def after_a_step(moment: str) -> dict[str, float]:
+        driver.process(logits[: len(driver.requests)])
+        host = tracemalloc.get_traced_memory()[0] / MIB
+        return {f"device_{moment}": on_device() - before, f"host_{moment}": host}
 
     before = on_device()
     tracemalloc.start()
-    for moment in ("held", "left"):
-        server.serve(logits)
-        figures[f"device_{moment}"] = round((on_device() - before) / _MIB, 2)
-        figures[f"host_{moment}"] = round(tracemalloc.get_traced_memory()[0] / _MIB, 2)
-        server.finish_all_but_one()
+    figures = after_a_step("held")
+    # `finish` would make the step's metadata again for each of them.
+    for state in driver.states[2:]:
+        driver.batch.remove_request(state.req_id)
+    driver.finish(1)
+    figures |= after_a_step("left")
     tracemalloc.stop()
-    return _shown("v1_memory", requests=shape["requests"], **figures)
+    return {name: round(figure, 2) for name, figure in figures.items()}
 
 
-def v1_slowest(device: torch.device, **shape: int) -> Result:
+def _v1_slowest(device: torch.device, steps: int, **shape: int) -> dict[str, float]:
     """Single steps in milliseconds, from the call until the device has finished."""
-    logits, figures = torch.randn(shape["requests"], shape["vocab"], device=device), {}
-    for who, find in serving.v1_contenders().items():
-        text = _v1_text(shape)
-        count, fresh = len(text.requests), [replace(r, output=[*r.output]) for r in text.requests]
-        server = LongV1Server(text.requests, shape["vocab"], device, find)
+    traffic, count = Traffic(_MIX, **shape), shape["requests"]
+    long = _lengthen(traffic.new_request(0), shape["vocab"])
+    with gpu.npu_names():
+        driver = V1Driver(traffic.requests, shape["vocab"], device, max_length=130_000)
+    logits = torch.randn(count, shape["vocab"], device=device)
 
-        def step(server: V1Server = server, text: Text = text) -> float:
-            server.schedule(text.sample(server.requests))
-            return _milliseconds(lambda: server.serve(logits), device)
+    def step_after(joiners: dict[int, Request]) -> float:
+        # `replace` would make the step's metadata again for each of them.
+        for index in joiners:
+            driver.batch.remove_request(driver.states[index].req_id)
+        for index, request in joiners.items():
+            driver.requests[index] = request
+            driver.states[index] = driver._join(index)
+        traffic.advance(driver)
+        synchronize(device)
+        started = time.perf_counter()
+        driver.process(logits)
+        synchronize(device)
+        return round((time.perf_counter() - started) * 1e3, 2)
 
-        times = {"all_join": step()}
-        server.replace(count - 1, _longest(fresh[-1], shape))
-        times["long_joins"] = step()
-        later = []
-        # Enough joins for the table to fill up and be packed. A peer's steps are all alike.
-        for number in range(64 if who == "ours" and device.type == "cuda" else 1):
-            joining = range(number * count // 64, (number + 1) * count // 64)
-            server.replace_many({n: fresh[n] for n in joining if n < count - 1})
-            later.append(step())
-        times["median"], times["slowest"] = sorted(later)[len(later) // 2], max(later)
-        figures[who.replace("ours", "patched")] = times
-    return _shown("v1_slowest", requests=shape["requests"], **figures)
+    times = {"all_join": step_after({}), "long_joins": step_after({0: long})}
+    later = [
+        step_after({index: traffic.new_request(index) for index in range(1 + step, count, 64)})
+        for step in range(steps)
+    ]
+    return times | {"median": statistics.median(later), "slowest": max(later)}
 
 
-def v2_long(device: torch.device, **shape: int) -> Result:
-    """MiB taken at the start, and microseconds, with one long request in the batch."""
-    shape, figures = sized(device, **shape), {}
-    logits = torch.randn(shape["requests"] * (shape["drafts"] + 1), shape["vocab"], device=device)
-    for who in ("vllm", "ours"):
-        requests = serving.v2_text(shape, _strengths).requests
-        requests[0] = _longest(requests[0], shape)
-        before = _on_device(device)
-        server = V2Server("penalties", requests, shape["vocab"], device, _v2_finder(who))
-        figures[who.replace("ours", "patched")] = {
-            "device": round((_on_device(device) - before) / _MIB, 1),
-            "long_joins": measure(server.joining(1), device, blocks=1).step,
-            "step": measure(functools.partial(server.process, logits), device, blocks=1).step,
-        }
-        del server
-    return _shown("v2_long", requests=shape["requests"], **figures)
+def _v1(device: torch.device, name: str = "v1_penalties", **shape: int) -> Result:
+    make = _v1_rejoin if name == "v1_rejoin" else _v1_step
+    return race(name, make, device, RELEASES["v1"], sized(device, **_V1 | shape), "v1_penalties")
+
+
+def _v2(device: torch.device, name: str = "v2_penalties", **shape: int) -> Result:
+    return race(name, _v2_work, device, RELEASES["v2"], sized(device, **_V2 | shape), "v2_penalties")
+
+
+def _alone(name: str, who: str, measure: Any, device: torch.device, requests: int) -> Result:
+    shape = sized(device, **_V1 | {"requests": requests, "output": 256})
+    contender = Contender(who, RELEASES["v1"], device.type)
+    figures = contender.submit(partial(measure, device, **shape)).result()
+    print(name, who, shape["requests"], figures, flush=True)
+    return {"benchmark": name, "who": who, **shape, **figures}
 
 
 def headline(device: torch.device) -> Results:
-    yield serving.v2_step("penalties", _strengths, device, **_HEADLINE)
+    yield _v2(device)
     for joining in (1, 16):
-        yield v2_join(device, joining, **_HEADLINE)
+        yield _v2(device, "v2_join", joining=joining)
     for output, drafts in product((1024, 8192), (0, 3)):
-        yield v1_step(device, False, **sized(device, **_V1 | {"output": output, "drafts": drafts}))
+        yield _v1(device, output=output, drafts=drafts)
 
 
 def worst_cases(device: torch.device) -> Results:
-    rejoining = {"requests": 128, "prompt": 32_768, "output": 16}
-    for sit_out in (False, True):
-        yield v1_step(device, sit_out, **sized(device, **_V1 | rejoining))
+    for name in ("v1_penalties", "v1_rejoin"):
+        yield _v1(device, name, requests=128, prompt=32_768, output=16)
     for requests in (256, 2560):
-        shape = sized(device, **_V1 | {"requests": requests, "output": 256})
-        yield v1_memory(device, **shape)
-        yield v1_slowest(device, **shape)
-        yield v2_long(device, **_HEADLINE | {"requests": requests, "drafts": 0})
+        yield _alone("v1_memory", "kernels", _v1_memory, device, requests)
+        for who in (*PEERS, "kernels"):
+            # Enough joins for our table to fill up and be packed. A peer's steps are all alike.
+            steps = 64 if who == "kernels" and device.type == "cuda" else 1
+            yield _alone("v1_slowest", who, partial(_v1_slowest, steps=steps), device, requests)
+        for name, joining in (("v2_long", 0), ("v2_long_joins", 1)):
+            yield _v2(device, name, requests=requests, drafts=0, long=True, joining=joining)
 
 
 def sweep(device: torch.device) -> Results:
-    sizes = (32_000, VOCAB, 262_144), (1, 16, 128, 1024), (0, 3, 7), (128, 1280, 12_800, 128_000)
-    for shape in product(*sizes):
-        named = dict(zip(("vocab", "requests", "drafts", "history"), shape, strict=True))
-        yield serving.v2_step("penalties", _strengths, device, **named)
+    sizes = (128, 1280, 12_800, 128_000), (1, 16, 128, 1024), (0, 3, 7), VOCABULARIES
+    for history, requests, drafts, vocab in product(*sizes):
+        yield _v2(device, requests=requests, drafts=drafts, vocab=vocab, history=history)
 
 
 def v1_sweep(device: torch.device) -> Results:
     for requests, drafts, output in product((1, 16, 256), (0, 7), (128, 12_800)):
-        shape = _V1 | {"requests": requests, "drafts": drafts, "output": output}
-        yield v1_step(device, False, **sized(device, **shape))
+        yield _v1(device, requests=requests, drafts=drafts, output=output)
 
 
 def cpu(device: torch.device) -> Results:
-    yield v1_step(device, False, **_V1)
+    # vllm-ascend's penalties are Triton kernels.
+    among = ("vllm", "torch")
+    yield race("v1_penalties_cpu", _v1_step, device, RELEASES["v1"], _V1, "v1_penalties", among)
 
 
 def _memory_returned(results: list[Result]) -> list[float]:
@@ -208,9 +203,9 @@ TARGETS = [
     speedup(0.95, "v2_penalties"),
     speedup(1, "v2_join", joining=1),
     speedup(0.95, "v2_join"),
-    speedup(20, "v1_penalties_cuda", requests=256, output=1024),
-    speedup(20, "v1_penalties_cuda", requests=256, output=8192),
-    speedup(0.95, "v1_penalties_cuda"),
+    speedup(20, "v1_penalties", requests=256, output=1024),
+    speedup(20, "v1_penalties", requests=256, output=8192),
+    speedup(0.95, "v1_penalties"),
     speedup(1, "v1_rejoin"),
     speedup(10, "v1_penalties_cpu"),
     Target("share of V1's memory that comes back", 0.9, _memory_returned),

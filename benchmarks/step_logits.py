@@ -8,10 +8,11 @@ import functools
 import numpy as np
 import torch
 
-from benchmarks.peers import FOLDER
+from benchmarks.contenders import FOLDER
+from benchmarks.traffic import VOCABULARIES, prepared
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_FILE = FOLDER / "logits.npz"
+_FILE = "logits.npz"
 _QUESTIONS = (
     "Write a short story about a lighthouse keeper.",
     "Why is the sky blue?",
@@ -36,20 +37,24 @@ def record() -> None:
         output_logits=True, return_dict_in_generate=True,
     )  # fmt: skip
     FOLDER.mkdir(exist_ok=True)
-    np.savez_compressed(_FILE, bf16=torch.cat(answers.logits).bfloat16().view(torch.int16).numpy())
+    logits = torch.cat(answers.logits).bfloat16()
+    np.savez_compressed(FOLDER / _FILE, bf16=logits.view(torch.int16).numpy())
 
 
 @functools.cache
-def _recorded(device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(np.load(_FILE)["bf16"]).view(torch.bfloat16).to(device)
+def _widened(vocab: int, device: torch.device) -> torch.Tensor:
+    """The model has 49,152 tokens. More are drawn from each row's lower half, as rare tokens."""
+    recorded = torch.from_numpy(prepared(_FILE, "benchmarks.step_logits")["bf16"])
+    logits = recorded.view(torch.bfloat16).to(device)[:, :vocab]
+    known = logits.shape[1]
+    rare = torch.randint(known // 2, (vocab - known,), generator=torch.Generator().manual_seed(0))
+    return torch.cat([logits, logits.sort(1).values[:, rare.to(device)]], 1)
 
 
 def real(rows: int, vocab: int, device: torch.device) -> torch.Tensor:
-    """The model has 49,152 tokens. More are drawn from each row's lower half, as rare tokens."""
-    logits = _recorded(device)[:, :vocab]
-    known = logits.shape[1]
-    rare = torch.randint(known // 2, (vocab - known,), generator=torch.Generator().manual_seed(0))
-    logits = torch.cat([logits, logits.sort(1).values[:, rare.to(device)]], 1)
+    if vocab not in VOCABULARIES:  # a toy size, for an interpreter that has no bf16
+        return 3 * torch.randn(rows, vocab, device=device).half()
+    logits = _widened(vocab, device)
     return logits[torch.arange(rows, device=device) % len(logits)]
 
 

@@ -19,14 +19,15 @@ def speedup(least: float, benchmark: str, **shape: object) -> Target:
     return Target(name, least, lambda rows: [r["speedup"] for r in rows if wanted <= r.items()])
 
 
-def _step(result: Result) -> float:
-    return max(result["ours"]["host"], result["ours"]["device"])
+def cost(figures: dict[str, float]) -> float:
+    """A server overlaps the host and the device, so it pays for the slower."""
+    return max(figures["host"], figures["device"])
 
 
 def _headroom(results: list[Result]) -> Iterator[float]:
     """Compare our times at every two shapes that differ in one size, by 8 times or more."""
     sizes = ("requests", "history", "output", "tokens")
-    timed = [result for result in results if "ours" in result]
+    timed = [result for result in results if "kernels" in result]
     for small in timed:
         for large in timed:
             differing = [
@@ -35,7 +36,7 @@ def _headroom(results: list[Result]) -> Iterator[float]:
             if len(differing) == 1 and differing[0] in sizes:
                 growth = large[differing[0]] / small[differing[0]]
                 if growth >= 8:
-                    yield growth * _step(small) / _step(large)
+                    yield growth * cost(small["kernels"]) / cost(large["kernels"])
 
 
 LINEAR_GROWTH = Target("growth in work over growth in time", 1, _headroom)
