@@ -50,17 +50,19 @@ def _process_of(contender: Contender) -> ProcessPoolExecutor:
 def start(who: str, release: str, device: str) -> None:
     """Make this process a contender. Call it before vLLM, Triton or our package is imported."""
     from ascend_patches_testbed import environment, npu
+    from ascend_patches_testbed.npu.modules import provide
 
     sys.path.insert(0, str(FOLDER / release))
     # Strict, so that a kernel that does not compile cannot be timed as if it had.
     os.environ.update(environment("v1"), ASCEND_PATCHES_STRICT="1", VLLM_LOGGING_LEVEL="ERROR")
-    os.environ.update(_SETTINGS[who])
+    os.environ.update(_SETTINGS[who], OMP_NUM_THREADS="1")
     if device == "cuda":
         from benchmarks import gpu
 
         gpu.install(as_npu=who != "vllm")
     elif who == "vllm":
         os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
+        provide("vllm._C_stable_libtorch")  # vLLM imports it wherever there is a GPU
     else:
         npu.install("910b")
     _start_worker(who, release, device)
@@ -85,6 +87,6 @@ def _start_worker(who: str, release: str, device: str) -> None:
     gc.freeze()  # as a worker does, so that no collection walks through all of vLLM
     # The patches were chosen for a 910B. Their kernels are tiled for the device that runs them.
     profile = "cpu" if (who, device) == ("torch", "cpu") else "cuda"
-    runtime.configure(PROFILES[profile], strict_mode=True)
+    runtime.configure(PROFILES[profile], strict_mode=True, audit=runtime.audit_share)
     if who == "torch":
         runtime.pass_over({"step", "v1_penalties", "v2_penalties"})

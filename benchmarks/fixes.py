@@ -21,7 +21,9 @@ def _work(patch_id: str, device: torch.device) -> Work:
 def of_workload(
     patch: str, device: torch.device, release: str = RELEASES["v1"], who: str = "fixes"
 ) -> Result:
-    return race(patch, partial(_work, patch), device, release, {}, patch, ("vllm-ascend", who))
+    # `launch_grid` counts only the launches that it splits.
+    counted = None if patch == "launch_grid" else patch
+    return race(patch, partial(_work, patch), device, release, {}, counted, ("vllm-ascend", who))
 
 
 def suites_and_targets(

@@ -18,6 +18,8 @@ from triton.language.semantic import TritonSemantic
 _STREAMS = ("Stream", "Event", "stream", "current_stream", "default_stream", "synchronize")
 # An NPU's core runs one program at a time. A GPU's needs many to be busy.
 _PROGRAMS_A_CORE = 16
+_BLOCK = 8192  # as in vLLM's kernels
+_ASCEND_OPTIONS = ("multibuffer", "has_auto_blockify_blacklist_op")
 
 
 def install(as_npu: bool) -> None:
@@ -25,8 +27,10 @@ def install(as_npu: bool) -> None:
     if as_npu:
         _provide_torch_npu()
         _provide_triton_ascend()
+        wrapt.register_post_import_hook(_give_a_capability, "vllm_ascend.platform")
         # Ascend's blocks may have any size. A GPU's are powers of two.
-        _set_on_import("vllm_ascend.worker.v2.sample.logprob", _LOG_SOFTMAX_VOCAB_BLOCK=16_384)
+        _set_on_import("vllm_ascend.worker.v2.sample.logprob", _LOG_SOFTMAX_VOCAB_BLOCK=_BLOCK)
+        wrapt.register_post_import_hook(_retile_temperature, "vllm_ascend.worker.v2.sample.gumbel")
     else:
         # vLLM then keeps V2's tables on the device, as vllm-ascend does.
         _set_on_import("vllm.v1.worker.gpu.buffer_utils", is_uva_available=lambda: False)
@@ -48,6 +52,24 @@ def npu_names() -> AbstractContextManager[Any]:
 
 def _set_on_import(module: str, **names: Any) -> None:
     wrapt.register_post_import_hook(lambda loaded: vars(loaded).update(names), module)
+
+
+def _give_a_capability(platform: Any) -> None:
+    """vLLM reads CUDA's once Triton's target is CUDA. An NPU has none, so give the lowest."""
+    lowest = pkgutil.resolve_name("vllm.platforms.interface:DeviceCapability")(0, 0)
+    platform.NPUPlatform.get_device_capability = staticmethod(lambda device_id=0: lowest)
+
+
+def _retile_temperature(module: Any) -> None:
+    kernel = module._temperature_kernel
+
+    def run(logits: torch.Tensor, *args: Any, **options: Any) -> Any:
+        grid = (len(logits), triton.cdiv(logits.shape[1], _BLOCK))
+        return triton.JITFunction.run(
+            kernel, logits, *args, **options | {"grid": grid, "BLOCK_SIZE": _BLOCK}
+        )
+
+    kernel.run = run
 
 
 def _later(symbol: str) -> Any:
@@ -94,9 +116,10 @@ def _provide_triton_ascend() -> None:
         return properties | {"num_aicore": cores, "num_vectorcore": cores}
 
     @wrapt.patch_function_wrapper(triton.JITFunction, "_pack_args")  # once for each compile
-    def without_multibuffer(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    def without_ascend_options(original: Any, _: Any, args: Any, kwargs: Any) -> Any:
         backend, options, *rest = args
-        return original(backend, {k: v for k, v in options.items() if k != "multibuffer"}, *rest)
+        known = {name: value for name, value in options.items() if name not in _ASCEND_OPTIONS}
+        return original(backend, known, *rest)
 
     @wrapt.patch_function_wrapper(TritonSemantic, "logical_and")
     def of_integers_too(original: Any, semantic: Any, args: Any, kwargs: Any) -> Any:

@@ -40,7 +40,7 @@ def _copy_bandwidth(device: torch.device) -> float:
 
 def headline(device: torch.device) -> Results:
     bandwidth = _copy_bandwidth(device)
-    for tokens in (1, 256, 8192, 32_768, 131_072) if device.type == "cuda" else (2,):
+    for tokens in (2, 256, 8192, 32_768, 131_072) if device.type == "cuda" else (2,):
         result = race("mrope", _work, device, RELEASES["v2"], {"tokens": tokens}, "mrope")
         moved = 2 * tokens * (_Q_HEADS + _K_HEADS) * _HEAD * torch.bfloat16.itemsize
         share = moved / cost(result["kernels"]) / bandwidth

@@ -99,8 +99,8 @@ def _v1_memory(device: torch.device, **shape: int) -> dict[str, float]:
     tracemalloc.start()
     figures = after_a_step("held")
     # `finish` would make the step's metadata again for each of them.
-    for state in driver.states[2:]:
-        driver.batch.remove_request(state.req_id)
+    for name in driver.batch.req_ids[2:]:
+        driver.batch.remove_request(name)
     driver.finish(1)
     figures |= after_a_step("left")
     tracemalloc.stop()
@@ -143,7 +143,8 @@ def _v1(device: torch.device, name: str = "v1_penalties", **shape: int) -> Resul
 
 
 def _v2(device: torch.device, name: str = "v2_penalties", **shape: int) -> Result:
-    return race(name, _v2_work, device, RELEASES["v2"], sized(device, **_V2 | shape), "v2_penalties")
+    counted = None if shape.get("joining") else "v2_penalties"  # a join is no call
+    return race(name, _v2_work, device, RELEASES["v2"], sized(device, **_V2 | shape), counted)
 
 
 def _alone(name: str, who: str, measure: Any, device: torch.device, requests: int) -> Result:

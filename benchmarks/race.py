@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -17,7 +18,7 @@ from benchmarks.targets import Result, cost
 
 MIB = 1 << 20
 # Our bookkeeping of once in 16 steps must fall inside each turn. A slow step ends a turn early.
-_STEPS_A_TURN, _SECONDS_A_TURN = 16, 0.2
+_STEPS_A_TURN, _SECONDS_A_TURN = 16, 0.1
 _TOY = {"requests": 2, "history": 40, "prompt": 32, "output": 8, "vocab": 5120}
 
 
@@ -41,7 +42,7 @@ def race(
     device: torch.device,
     release: str,
     shape: dict[str, Any],
-    patch: str,
+    patch: str | None,
     among: Iterable[str] = (*PEERS, "kernels"),
 ) -> Result:
     """Time `make(device, **shape)`. The work must reach `patch`, where that is on."""
@@ -81,7 +82,7 @@ def _compare(answers: dict[str, Any]) -> None:
 _prepared: dict[str, Work] = {}
 
 
-def _prepare(who: str, make: Callable[[], Work], patch: str) -> dict[str, Any]:
+def _prepare(who: str, make: Callable[[], Work], patch: str | None) -> dict[str, Any]:
     _prepared.pop(who, None)
     torch.manual_seed(0)
     before, calls = mebibytes_on_device(), _calls_of(patch)
@@ -91,14 +92,13 @@ def _prepare(who: str, make: Callable[[], Work], patch: str) -> dict[str, Any]:
     for _ in range(2):
         _between(work)
         work.step()
-    # `launch_grid` counts only the launches that it splits.
-    if who not in PEERS and _calls_of(patch) == calls and patch != "launch_grid":
+    if patch and who not in PEERS and _calls_of(patch) == calls:
         raise AssertionError(f"the work does not reach {patch}")
     return figures | {"kept_mib": round(mebibytes_on_device() - before, 1)}
 
 
-def _calls_of(patch: str) -> int:
-    return next(record.calls for record in ascend_patches.status() if record.id == patch)
+def _calls_of(patch: str | None) -> int:
+    return sum(record.calls for record in ascend_patches.status() if record.id == patch)
 
 
 def mebibytes_on_device() -> float:
@@ -113,12 +113,15 @@ def _between(work: Work) -> None:
 
 def _turn(who: str, device: torch.device) -> dict[str, float]:
     """Microseconds a step. The host's are a mean, since a server pays for every step."""
-    work, hosts = _prepared[who], []
-    while len(hosts) < _STEPS_A_TURN and sum(hosts) < _SECONDS_A_TURN:
+    work, hosts, cores = _prepared[who], [], os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})  # the same for every contender, since cores differ
+    end = time.perf_counter() + _SECONDS_A_TURN
+    while not hosts or (len(hosts) < _STEPS_A_TURN and time.perf_counter() < end):
         _between(work)
         started = time.perf_counter()
         work.step()
         hosts.append(time.perf_counter() - started)
+    os.sched_setaffinity(0, cores)
     host = statistics.mean(hosts) * 1e6
     synchronize(device)
     return {"host": host, **(_on_device(work, host) if device.type == "cuda" else {"device": 0})}
