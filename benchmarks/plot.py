@@ -1,4 +1,4 @@
-"""Draws the sweep: `python -m benchmarks.plot sweep.jsonl docs/sweep.png`."""
+"""Draws the sweep: `python -m benchmarks.plot sweep.jsonl sweep.png`."""
 
 import json
 import sys

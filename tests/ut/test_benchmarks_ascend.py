@@ -24,7 +24,7 @@ def _first_results():
     race.mebibytes_on_device = lambda: 0  # its collection takes seconds
     race._STEPS_A_TURN, race._TOY["vocab"] = 1, 512
     for module in pkgutil.iter_modules(benchmarks.__path__, "benchmarks."):
-        if module.name not in ("benchmarks.prepare", "benchmarks.plot", "benchmarks.safeguards"):
+        if module.name not in ("benchmarks.prepare", "benchmarks.plot"):  # other dependencies
             pkgutil.resolve_name(module.name)
     suites = ("step:table", "step:mask", "penalties:v1_sweep", "mrope:headline")
     cpu = torch.device("cpu")
