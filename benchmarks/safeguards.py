@@ -9,20 +9,18 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.core.facts import Facts, base_release
-from ascend_patches.core.gates import targets_of
-from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.timing import synchronize
-from ascend_patches.harness import host_memory, scenarios
-from ascend_patches.harness.driver import Driver
+from ascend_patches.harness import probe, scenarios
+from ascend_patches.harness.v1 import V1Driver
+from ascend_patches.harness.v2 import V2Driver
 from ascend_patches.patching import audit, process
-from benchmarks import step_peers
+from benchmarks import contenders
 from benchmarks.targets import Result, Target
 
 _PATCHES = {
@@ -33,25 +31,15 @@ _SHARE = 0.001
 
 
 def _start_patched(runner: str, device: torch.device) -> Any:
-    """Let the real patch layer bind to a peer's classes."""
-    process.manager().revert()  # the one that importing the package made
-    with mock.patch.dict(step_peers._OURS, {runner: ()}):
-        contender = step_peers.Contender(runner, "ours", device)
-    vllm, ascend = step_peers._RELEASES[runner]
-    gpu = PROFILES["cuda"] = replace(PROFILES["cuda"], capabilities=frozenset({"triton", "ascend"}))
-    facts = Facts(base_release(vllm, ""), gpu, base_release(ascend, ""))
-    for patch in process.manager().patches:
-        for target in targets_of(patch, facts) if patch.id in _PATCHES[runner].split(",") else ():
-            if not target.optional or target.symbol.module in contender.peer.modules:
-                contender.peer.get(f"{target.symbol.module}:{target.symbol.path.split('.')[0]}")
-    Driver.__init__.__defaults__ = (device, contender.find, None)
-    vars(host_memory)["shared_with"] = host_memory.unpinned
-    services = {service.toggle: "0" for service in process.manager().services}
-    os.environ.update(services, ASCEND_PATCHES_ONLY=_PATCHES[runner], ASCEND_PATCHES_AUDIT="1")
-    process.manager.cache_clear()
-    with mock.patch("ascend_patches.patching.detect.detect", return_value=facts):
-        process.manager().start()
-    return contender
+    """Return what makes the runner's driver."""
+    contenders.start("kernels", contenders.RELEASES[runner], device.type)
+    from benchmarks import gpu
+
+    def driver(requests: list[Any], vocab: int) -> Any:
+        with gpu.npu_names():
+            return (V1Driver if runner == "v1" else V2Driver)(requests, vocab, device)
+
+    return SimpleNamespace(driver=driver, building=gpu.npu_names)
 
 
 def _audit_cost(contender: Any, vocab: int, device: torch.device) -> dict[str, float]:
@@ -80,11 +68,12 @@ def _one_start(runner: str) -> dict[str, Any]:
     warm = contender.driver([scenarios.penalised(random.Random(0), vocab, 9, 9, 1)], vocab)
     warm.step(torch.randn(warm.step_rows, vocab, device=device))
     began = time.perf_counter()
-    from ascend_patches.self_check import probe, run
+    from ascend_patches.self_check import run
 
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     model = probe.Model(device, vocab, dtype, 32_768, frozenset({runner, "drafts"}))
-    run.at_start(process.manager(), model, lambda own: [own])
+    with contender.building():
+        run.at_start(process.manager(), model, lambda own: [own])
     seconds = time.perf_counter() - began
     found = {"seconds": seconds, "verdicts": dict(runtime.verdicts)}
     found["sparse_share"] = runtime.profile.tiling.sparse_share
@@ -95,6 +84,7 @@ def _one_start(runner: str) -> dict[str, Any]:
 
 def _start(runner: str, cache: str) -> dict[str, Any]:
     command, env = [sys.executable, "-m", __name__, runner], {**os.environ, "XDG_CACHE_HOME": cache}
+    env |= {"ASCEND_PATCHES_ONLY": _PATCHES[runner], "ASCEND_PATCHES_AUDIT": "1"}
     return json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
 
 
