@@ -107,7 +107,8 @@ class V2Driver(Driver):
         )
         # A real SpeculativeConfig would want a draft model.
         fields = self.find("vllm.config:SpeculativeConfig").__dataclass_fields__
-        defaults = {name: field.default for name, field in fields.items()}
+        # Some defaults are wrapped in pydantic's Field, which a compiled kernel cannot take.
+        defaults = {name: getattr(f.default, "default", f.default) for name, f in fields.items()}
         self.rejection_sampler = self._make(
             f"{_GPU}.spec_decode.rejection_sampler:RejectionSampler",
             None,
