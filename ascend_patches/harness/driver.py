@@ -5,9 +5,8 @@ tokens = driver.sample(torch.randn(driver.step_rows, 8))
 """
 
 import inspect
-import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ from ascend_patches.harness.request import Request, Row
 CPU = torch.device("cpu")
 # Tokens that a request may gain after it has joined.
 ROOM = 1024
-Find = Callable[[str], Any]
 
 
 class Driver(ABC):
@@ -28,10 +26,9 @@ class Driver(ABC):
         requests: list[Request],
         vocab: int,
         device: torch.device = CPU,
-        find: Find = pkgutil.resolve_name,
         max_length: int | None = None,
     ) -> None:
-        self.requests, self.vocab, self.device, self.find = requests, vocab, device, find
+        self.requests, self.vocab, self.device = requests, vocab, device
         self.max_length = max_length or max(len(r.prompt) + len(r.output) for r in requests) + ROOM
         self.build()
 
@@ -67,7 +64,7 @@ class Driver(ABC):
         return [t for r in self.requests for t in ((r.output or r.prompt)[-1], *r.drafts)]
 
     def params_of(self, request: Request) -> Any:
-        return request.sampling_params(self.find("vllm.sampling_params:SamplingParams"))
+        return request.sampling_params(resolve_name("vllm.sampling_params:SamplingParams"))
 
     def ints(self, values: Any) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.int32).to(self.device, copy=True)

@@ -2,6 +2,7 @@
 
 import logging
 from itertools import accumulate, count
+from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,17 +26,15 @@ class V1Driver(Driver):
             "vllm.v1.sample.sampler:Sampler",
             "vllm_ascend.sample.sampler:AscendSampler",
             "vllm_ascend._310p.sample.sampler:AscendSampler310",
-            self.find,
         )()
         self.rejection_sampler = worker.class_in_use(
             "vllm.v1.sample.rejection_sampler:RejectionSampler",
             "vllm_ascend.sample.rejection_sampler:AscendRejectionSampler",
             "vllm_ascend._310p.sample.rejection_sampler:AscendRejectionSampler310",
-            self.find,
         )(self.sampler)
         with host_memory.unpinned(self.device):
             self.batch = call_with(
-                self.find(f"{_BATCH}:InputBatch"),
+                resolve_name(f"{_BATCH}:InputBatch"),
                 max_num_reqs=len(self.requests),
                 max_model_len=self.max_length,
                 max_num_batched_tokens=self.max_length,
@@ -112,7 +111,7 @@ class V1Driver(Driver):
             scheduler_config=SimpleNamespace(max_num_seqs=len(self.requests)),
             speculative_config=speculation,
         )
-        build = self.find(f"{_PROCESSORS}:build_logitsprocs")
+        build = resolve_name(f"{_PROCESSORS}:build_logitsprocs")
         # It warns of what draft tokens rule out, though the server may have none.
         with replaced(logging.getLogger(_PROCESSORS), "disabled", True):
             return build(config, self.device, False, False)
@@ -123,7 +122,7 @@ class V1Driver(Driver):
             generator = torch.Generator(self.device).manual_seed(request.seed)
         name = next(n for n in map(str, count(index)) if n not in self.batch.req_id_to_index)
         state = call_with(
-            self.find(f"{_BATCH}:CachedRequestState"),
+            resolve_name(f"{_BATCH}:CachedRequestState"),
             req_id=name,
             prompt_token_ids=list(request.prompt),
             output_token_ids=list(request.output),
@@ -148,7 +147,7 @@ class V1Driver(Driver):
         self.spec_metadata: Any = None
         if any(counts):
             bonus_rows = [end - 1 for end in ends]
-            self.spec_metadata = self.find("vllm.v1.spec_decode.metadata:SpecDecodeMetadata")(
+            self.spec_metadata = resolve_name("vllm.v1.spec_decode.metadata:SpecDecodeMetadata")(
                 num_draft_tokens=counts,
                 draft_token_ids=self.ints([token for r in self.requests for token in r.drafts]),
                 cu_num_draft_tokens=self.ints(list(accumulate(counts))),

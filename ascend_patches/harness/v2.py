@@ -5,6 +5,7 @@ Requests take their slots from the last to the first, as in vLLM.
 
 import inspect
 from collections.abc import Sequence
+from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,7 +27,7 @@ class V2Driver(Driver):
     def build(self) -> None:
         self.most_drafts = max(len(request.drafts) for request in self.requests)
         self.settings = {
-            "vllm_config": self.find("vllm.config:get_current_vllm_config")(),
+            "vllm_config": resolve_name("vllm.config:get_current_vllm_config")(),
             "max_num_reqs": len(self.requests),
             "max_model_len": self.max_length,
             "max_num_batched_tokens": max(self.max_length, self.step_rows),
@@ -71,7 +72,7 @@ class V2Driver(Driver):
         if not hasattr(owner, "output_bin_counts"):
             owner.output_bin_counts = self.ints([]).new_zeros(len(tokens), self.vocab)
         call_with(
-            self.find(f"{_GPU}.input_batch:post_update"),
+            resolve_name(f"{_GPU}.input_batch:post_update"),
             idx_mapping=self.input_batch.idx_mapping,
             num_computed_tokens=self.slots.num_computed_tokens.gpu,
             last_sampled_tokens=self.slots.last_sampled_tokens,
@@ -90,7 +91,7 @@ class V2Driver(Driver):
         self._join([index])
 
     def _make(self, plain: str, on_ascend: str | None, on_310p: str | None, **more: Any) -> Any:
-        kind = worker.class_in_use(plain, on_ascend, on_310p, self.find)
+        kind = worker.class_in_use(plain, on_ascend, on_310p)
         return call_with(kind, **self.settings, **more)
 
     def _build_sampler(self) -> None:
@@ -106,7 +107,7 @@ class V2Driver(Driver):
             req_states=self.slots,
         )
         # A real SpeculativeConfig would want a draft model.
-        fields = self.find("vllm.config:SpeculativeConfig").__dataclass_fields__
+        fields = resolve_name("vllm.config:SpeculativeConfig").__dataclass_fields__
         # Some defaults are wrapped in pydantic's Field, which a compiled kernel cannot take.
         defaults = {name: getattr(f.default, "default", f.default) for name, f in fields.items()}
         self.rejection_sampler = self._make(
@@ -197,10 +198,10 @@ class _EarlyV2Driver(V2Driver):
     """vLLM 0.13, where the request state holds the sampling parameters."""
 
     def _build_sampler(self) -> None:
-        states = self.find("vllm_ascend.worker.v2.states")
+        states = resolve_name("vllm_ascend.worker.v2.states")
         with states.uva_wrapper():
             self.slots = call_with(states.AscendRequestState, **self.settings)
-        self.sampler = self.find("vllm_ascend.worker.v2.sample.sampler:AscendSampler")()
+        self.sampler = resolve_name("vllm_ascend.worker.v2.sample.sampler:AscendSampler")()
 
     def _commit(self, slots: list[int]) -> None:
         self.slots.prefill_len.copy_to_gpu()
@@ -211,12 +212,12 @@ class _EarlyV2Driver(V2Driver):
             batch.idx_mapping, batch.idx_mapping_np, batch.positions
         )
         if drafts:
-            expand = self.find(f"{_GPU}.sample.metadata:expand_sampling_metadata")
+            expand = resolve_name(f"{_GPU}.sample.metadata:expand_sampling_metadata")
             metadata = expand(metadata, batch.cu_num_logits, drafts + 1)
         output = self.sampler(logits, metadata)
         output.num_sampled = self.ints([1] * batch.num_reqs)
         if drafts:
-            reject = self.find(f"{_GPU}.spec_decode.rejection_sample:rejection_sample")
+            reject = resolve_name(f"{_GPU}.spec_decode.rejection_sample:rejection_sample")
             output.sampled_token_ids, output.num_sampled = reject(
                 output.sampled_token_ids, batch.input_ids, batch.cu_num_logits, drafts
             )

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ascend_patches.harness.driver import Find
 from ascend_patches.patching import process
 
 _open_contexts = ExitStack()
@@ -65,9 +64,7 @@ def is_310p() -> bool:
     )
 
 
-def class_in_use(
-    plain: str, on_ascend: str | None, on_310p: str | None, find: Find = pkgutil.resolve_name
-) -> Any:
+def class_in_use(plain: str, on_ascend: str | None, on_310p: str | None) -> Any:
     """Pick the class or function that a worker would. An older vllm-ascend overrides fewer."""
     for symbol in filter(
         None, (on_310p if is_310p() else None, on_ascend if is_ascend() else None)
@@ -75,8 +72,8 @@ def class_in_use(
         module, _, name = symbol.partition(":")
         try:
             if hasattr(importlib.import_module(module), name):
-                return find(symbol)
+                return pkgutil.resolve_name(symbol)
         except ModuleNotFoundError as error:
             if not module.startswith(str(error.name)):
                 raise
-    return find(plain)
+    return pkgutil.resolve_name(plain)
