@@ -19,6 +19,7 @@ logger = logging.getLogger("vllm.ascend_patches")
 profile: Profile = PROFILES["cpu"]
 strict = False
 audit_share = 0.0
+is_on_trial = False
 # The operations to which the self-check gave the torch back end. All ranks have the same.
 passed_over: frozenset[str] = frozenset()
 _on_first_use: Callable[[], None] | None = None
@@ -115,17 +116,17 @@ def in_torch(operations: Iterable[str]) -> Iterator[None]:
 @contextmanager
 def on_trial() -> Iterator[None]:
     """Count calls from zero, let no kernel fall back, log nothing, and leave no trace."""
-    global profile, strict, audit_share, _on_first_use
-    settings = profile, strict, audit_share, _on_first_use, logger.disabled
+    global profile, strict, is_on_trial, _on_first_use
+    settings = profile, strict, is_on_trial, _on_first_use, logger.disabled
     tables: list[dict[str, Any]] = [_demoted, _calls, _counts["errors"]]
     contents = [dict(table) for table in tables]
-    strict, audit_share, _on_first_use, logger.disabled = True, 0.0, None, True
+    strict, is_on_trial, _on_first_use, logger.disabled = True, True, None, True
     for table in tables:
         table.clear()
     try:
         yield
     finally:
-        profile, strict, audit_share, _on_first_use, logger.disabled = settings
+        profile, strict, is_on_trial, _on_first_use, logger.disabled = settings
         for table, content in zip(tables, contents, strict=True):
             table.clear()
             table.update(content)

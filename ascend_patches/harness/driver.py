@@ -19,8 +19,6 @@ ROOM = 1024
 
 
 class Driver(ABC):
-    """`find` turns `module:name` into vLLM's object. Benchmarks pass one that needs no install."""
-
     def __init__(
         self,
         requests: list[Request],

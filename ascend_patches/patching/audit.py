@@ -90,7 +90,9 @@ def audited(patch: Patch, symbol: Symbol, code: Function) -> Function:
 def is_due(step: int) -> bool:
     # By count and not by chance, which would draw from somebody's generator.
     share = runtime.audit_share
-    if int((step + 1) * share) == int(step * share) or _comparisons(os.getpid()).full():
+    if int((step + 1) * share) == int(step * share):
+        return False
+    if runtime.is_on_trial or _comparisons(os.getpid()).full():
         return False
     # A graph would repeat the copies at each replay, and its event cannot be waited for.
     devices = filter(None, map(sys.modules.get, ("torch_npu.npu", "torch.cuda")))

@@ -90,7 +90,7 @@ class Manager:
     def is_active(self) -> bool:
         """A patch that is lost counts too: the live reports and the metrics must show it."""
         return any(
-            progress.is_active or (progress.state == "skipped" and name in runtime.fallbacks)
+            progress.is_active or progress.state == "failed" or name in runtime.fallbacks
             for name, progress in self._entries.items()
         )
 

@@ -31,10 +31,11 @@ def handle_request(original: Any, self: Any, request_type: Any, request: Any) ->
     task, outcome = request
     try:
         outcome.set_result(task())
-    except PatchError:
-        raise
     except Exception as error:
+        # A fault-tolerant engine survives the stop, and the next round must raise it again.
         outcome.set_exception(error)
+        if isinstance(error, PatchError):
+            raise
     return None
 
 

@@ -8,13 +8,13 @@ import asyncio
 import functools
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import front_end, support
-from ascend_patches.patching import process
+from ascend_patches.patching import kept, process
 from ascend_patches.server import engine
 
 Function = Callable[..., Any]
@@ -23,10 +23,9 @@ LOST = "ascend_patches_lost"
 _FRESH_SECONDS = 5.0
 
 
-def errors_in(params: Any) -> Iterator[tuple[str, str]]:
-    manager = process.manager()
-    for patch in manager.patches if manager.refused else ():
-        for option in patch.options if patch.id in manager.refused else ():
+def errors_in(params: Any, lost: Collection[str]) -> Iterator[tuple[str, str]]:
+    for patch in process.manager().patches if lost else ():
+        for option in patch.options if patch.id in lost else ():
             names = [name.strip() for name in option.split("&&")]
             if all(support.uses(params, name) for name in names):
                 cause = f"this server has lost the fix {patch.id}, so the answer could be wrong"
@@ -39,6 +38,8 @@ class _Inquiry:
     """A front end's last question. Only the first is waited for, so no request waits for a step."""
 
     due: float = 0.0
+    # Not the process's, since it may run several engines.
+    lost: set[str] = field(default_factory=set)
     tasks: list[asyncio.Future[None]] = field(default_factory=list)
 
     def is_due(self) -> bool:
@@ -51,30 +52,26 @@ class _Inquiry:
         self.due = float("inf")
 
 
-def _inquiry_of(client: Any) -> _Inquiry:
-    return vars(client).get(LOST) or vars(client).setdefault(LOST, _Inquiry())
-
-
 def in_async_front_end(original: Function) -> Function:
     async def ask(client: Any) -> None:
         try:
             for one in list(client.core_engines):
                 lost = await client._call_utility_async(LOST, engine=one)
-                process.manager().refused.update(json.loads(lost))
+                kept.of(client, _Inquiry).lost.update(json.loads(lost))
         except Exception:
-            _inquiry_of(client).give_up()
+            kept.of(client, _Inquiry).give_up()
 
     @functools.wraps(original)
     async def add_request(
         self: Any, request_id: str, prompt: Any, params: Any, *a: Any, **k: Any
     ) -> Any:
-        inquiry = _inquiry_of(self.engine_core)
+        inquiry = kept.of(self.engine_core, _Inquiry)
         if inquiry.is_due() and all(task.done() for task in inquiry.tasks):
             inquiry.tasks[1:] = [asyncio.ensure_future(ask(self.engine_core))]
         if not inquiry.tasks[0].done():
             # vLLM's client fails on the answer to a cancelled call.
             await asyncio.shield(inquiry.tasks[0])
-        front_end.refuse(errors_in(params), self.vllm_config)
+        front_end.refuse(errors_in(params, inquiry.lost), self.vllm_config)
         return await original(self, request_id, prompt, params, *a, **k)
 
     return add_request
@@ -83,17 +80,18 @@ def in_async_front_end(original: Function) -> Function:
 def in_front_end(original: Function) -> Function:
     @functools.wraps(original)
     def add_request(self: Any, request_id: str, prompt: Any, params: Any, *a: Any, **k: Any) -> Any:
-        client, refused = self.engine_core, process.manager().refused
-        if _inquiry_of(client).is_due():
+        client = self.engine_core
+        inquiry = kept.of(client, _Inquiry)
+        if inquiry.is_due():
             try:
                 if core := getattr(client, "engine_core", None):  # it is in this process
                     for lost in filter(None, engine.ask_ranks(core, "lost_fixes")):
-                        refused.update(lost)
+                        inquiry.lost.update(lost)
                 else:
-                    refused.update(json.loads(client.call_utility(LOST)))
+                    inquiry.lost.update(json.loads(client.call_utility(LOST)))
             except Exception:
-                _inquiry_of(client).give_up()
-        front_end.refuse(errors_in(params), self.vllm_config)
+                inquiry.give_up()
+        front_end.refuse(errors_in(params, inquiry.lost), self.vllm_config)
         return original(self, request_id, prompt, params, *a, **k)
 
     return add_request
@@ -107,7 +105,7 @@ def in_engine(original: Any, self: Any, request: Any, *args: Any, **kwargs: Any)
 
 def end_those_in_need(core: Any, requests: Iterable[Any]) -> None:
     for request in list(requests):
-        error = next(errors_in(request.sampling_params), None)
+        error = next(errors_in(request.sampling_params, process.manager().refused), None)
         if error and not request.is_finished():
             from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
             from vllm.v1.request import RequestStatus

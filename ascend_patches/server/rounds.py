@@ -32,7 +32,7 @@ def start(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     setattr(self, REPORTS, lambda: json.dumps(rounds.reports))
     setattr(self, refusals.LOST, lambda: json.dumps(process.manager().refused))
     # This comes before any request, so a front end's first call already gets reports.
-    engine.between_steps(self, rounds.run_now)
+    engine.between_steps(self, rounds.run_first)
     threading.Thread(target=rounds.run_forever, name="ascend_patches.rounds", daemon=True).start()
     return original(self, *args, **kwargs)
 
@@ -42,6 +42,16 @@ class Rounds:
         self.reports: list[dict[str, Any] | None] = []
         self._core = core
         self._have_disagreed = False
+
+    def run_first(self) -> None:
+        """The self-check's barrier misses a whole pipeline stage that runs unpatched."""
+        self.run_now()
+        if None in self.reports:
+            raise PatchError(
+                f"ascend_patches stops the engine: rank {self.reports.index(None)} runs unpatched. "
+                "Install ascend_patches on every node, with the same settings. To serve without "
+                "it, set ASCEND_PATCHES=0 on every node."
+            )
 
     def run_now(self) -> None:
         self._follow(engine.ask_ranks(self._core, "news"))
@@ -64,8 +74,10 @@ class Rounds:
     def _run_beside_steps(self) -> None:
         with live.awaiting_ranks():
             if asked := engine.between_steps(self._core, self._ask).result():
-                futures.wait([asked], _ANSWER_SECONDS)
-                engine.between_steps(self._core, partial(self._read, asked)).result()
+                is_read = False
+                while not is_read:
+                    futures.wait([asked], _ANSWER_SECONDS)
+                    is_read = engine.between_steps(self._core, partial(self._read, asked)).result()
 
     def _ask(self) -> Any:
         if not self._core.scheduler.has_requests():
@@ -75,8 +87,12 @@ class Rounds:
             return self.run_now()
         return engine.ask_ranks(self._core, "news", wait=False)
 
-    def _read(self, asked: futures.Future[Any]) -> None:
+    def _read(self, asked: futures.Future[Any]) -> bool:
+        # Waiting for it would drain the steps that are under way.
+        if not asked.done() and self._core.batch_queue:
+            return False
         self._follow(asked.result())
+        return True
 
     def _follow(self, ranks: Sequence[News | None]) -> None:
         self.reports = [news.report if news else None for news in ranks]

@@ -144,3 +144,31 @@ def test_one_of_several_ranks_waits_for_its_engines_order_or_with_no_engine_stop
         engine.steps_alone(TENSOR_PARALLEL, ("faster", False))
     engine.rank.news()
     assert engine.steps_alone(TENSOR_PARALLEL, ("faster", False)) == (True, True)
+
+
+def test_a_rank_that_runs_unpatched_stops_the_start(engine):
+    engine.round.run_first()
+    engine.other = None
+    with pytest.raises(engine.error, match="rank 1 runs unpatched"):
+        engine.round.run_first()
+
+
+def test_a_rank_whose_only_patch_is_lost_still_says_so(engine):
+    manager = engine.rank.process.manager()
+    for name in ("mine", "faster"):
+        manager.end(name, "failed", "it is wrong")
+    manager.refused["mine"] = "it is wrong"
+    assert engine.hooks.ask_ranks(engine, "lost_fixes")[0] == {"mine": "it is wrong"}
+
+
+def test_an_engine_that_survives_its_stop_does_not_leave_the_rounds_waiting(engine):
+    engine.other = None
+    outcome = engine.hooks.between_steps(engine, engine.round.run_first)
+    with pytest.raises(engine.error):
+        engine.hooks.handle_request(None, engine, *engine.input_queue.get())
+    assert isinstance(outcome.exception(timeout=0), engine.error)
+
+
+def test_an_answer_is_not_waited_for_while_steps_are_under_way(engine):
+    engine.batch_queue = ["a step"]
+    assert engine.round._read(Future()) is False
