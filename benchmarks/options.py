@@ -29,7 +29,8 @@ from packaging.version import Version
 LIMIT = 1.2
 VOCABULARY = 151_936  # of the model that admits; the step's is an argument
 REQUESTS, DRAFTS = 64, 3
-_ROUNDS, _LEAST_SECONDS = 7, 0.004
+_BLOCK = 128  # of the prefix cache
+_ROUNDS, _LEAST_SECONDS = 7, 0.01
 Options = dict[str, Any]
 Work = Callable[[], object]
 
@@ -114,8 +115,11 @@ def admission(processor: Any, options: Options) -> Work:
     """From a client's values to the scheduler's request: the front end, the wire and the core."""
     import numpy as np
     from vllm import SamplingParams
+    from vllm.utils.hashing import sha256
+    from vllm.v1.core import kv_cache_utils
     from vllm.v1.engine import EngineCoreRequest
     from vllm.v1.engine.core import EngineCore
+    from vllm.v1.engine.output_processor import OutputProcessor
     from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
     prompt, choices = options.pop("prompt", _ids(200)), options.pop("grammar", 0)
@@ -126,10 +130,12 @@ def admission(processor: Any, options: Options) -> Work:
     tasks = {"supported_tasks": ("generate",)} if takes_tasks else {}
     as_array = "ndarray" in str(EngineCoreRequest.__annotations__["prompt_token_ids"])
     encoder, decoder = MsgpackEncoder(), MsgpackDecoder(EngineCoreRequest)
+    outputs = OutputProcessor(processor.tokenizer, log_stats=True)
+    kv_cache_utils.init_none_hash(sha256)
     core = SimpleNamespace(
         vllm_config=processor.vllm_config,
         mm_receiver_cache=None,
-        request_block_hasher=None,
+        request_block_hasher=kv_cache_utils.get_request_block_hasher(_BLOCK, sha256),
         structured_output_manager=SimpleNamespace(grammar_init=lambda _: None),
     )
 
@@ -138,6 +144,10 @@ def admission(processor: Any, options: Options) -> Work:
         params = SamplingParams(max_tokens=1000, structured_outputs=grammar, **options)
         rendered = {"type": "token", "prompt_token_ids": prompt}
         request = processor.process_inputs("0", rendered, params, **tasks)
+        if hasattr(request, "external_req_id"):
+            request.external_req_id = "0"
+        outputs.add_request(request, None)
+        outputs.request_states.clear()
         if as_array:
             request.prompt_token_ids = np.array(prompt, np.int32)
         return EngineCore.preprocess_add_request(core, decoder.decode(encoder.encode(request)))
@@ -159,7 +169,8 @@ def step(options: Options, vocabulary: int, drafts: int) -> Work:
         requests[0].structured_outputs = _grammar(choices)
     driver = (v2_driver if _runner() == "v2" else V1Driver)(requests, vocabulary)
     seeded = torch.Generator().manual_seed(0)
-    logits = 3 * torch.randn(driver.step_rows, vocabulary, generator=seeded).half()
+    # In fp32, since a CPU only imitates fp16.
+    logits = 3 * torch.randn(driver.step_rows, vocabulary, generator=seeded)
     return lambda: driver.step(logits.clone())
 
 
@@ -184,7 +195,7 @@ def _serve(connection: Any, patched: bool, processor: Any, vocabulary: int) -> N
                     work = admission(processor, options)
                 else:
                     work = step(options, vocabulary, drafts)
-            gc.collect()
+                gc.collect()
             calls, began = 0, time.process_time()
             while (spent := time.process_time() - began) < _LEAST_SECONDS:
                 work()
@@ -201,9 +212,11 @@ def _compare(sides: list[Any], case: tuple[str, int, int | None]) -> tuple[float
         rounds.append([side.send(message) or side.recv() for side in sides])
         theirs, ours = rounds[-1]
         if isinstance(theirs, str):
-            return 0, f"- (the release: {theirs})"
+            return 0, "the release fails"
         if isinstance(ours, str):
             return float("inf"), f"**fails**: {ours}"
+        if len(rounds) > 2 and all(ours < 0.6 * theirs for theirs, ours in rounds[1:]):
+            break  # no noise is that large, and a sort of every row is slow
     ratio = statistics.median(ours / theirs for theirs, ours in rounds[1:])
     released = statistics.median(theirs for theirs, _ in rounds[1:])
     mark = "**" * (ratio > LIMIT)
@@ -228,7 +241,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--only", nargs="+", choices=OPTIONS, default=list(OPTIONS), metavar="NAME")
-    parser.add_argument("--vocabulary", type=int, default=8192, help="of the step")
+    parser.add_argument("--vocabulary", type=int, default=32_000, help="of the step")
     args = parser.parse_args()
     # The other chips launch kernels, and the mock's time for one says nothing.
     testbed.start("310p", _runner(), patches=False)

@@ -81,8 +81,8 @@ def fill_cells(logits: torch.Tensor, rows: _Array, columns: _Array, value: float
         for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
             logits[row, column].fill_(value)
     else:
-        nth = np.arange(len(rows)) - rows.searchsorted(rows)
-        padded = np.full((rows[-1] + 1 - rows[0], nth.max() + 1), -1, np.int32)
-        padded[rows - rows[0], nth] = columns
+        counts = np.diff(rows.searchsorted(np.arange(rows[0], rows[-1] + 2)))
+        padded = np.full((len(counts), counts.max()), -1, np.int32)
+        padded[np.arange(counts.max()) < counts[:, None]] = columns
         values = logits.new_full(padded.shape, value)
         put_columns(logits[rows[0] : rows[-1] + 1], upload(padded, logits.device), values)

@@ -14,7 +14,6 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import front_end, support
-from ascend_patches.features.request_checks.engine import checks_are_on
 from ascend_patches.patching import kept, process
 from ascend_patches.server import engine
 
@@ -114,7 +113,7 @@ def _generate(
 ) -> Any:
     """vLLM looks at a streamed request only after it has sent status 200."""
     front_end.refuse(errors_in(sampling_params, kept.of(client.engine_core, _Inquiry).lost), client)
-    if checks_are_on():
+    if front_end.is_on():
         front_end.check_as_sent(client, sampling_params)
     return generate(prompt, sampling_params, *args, **kwargs)
 

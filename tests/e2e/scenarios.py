@@ -60,6 +60,7 @@ def scenarios_for(engine, fields, size):
     options = [option for option in OPTIONS if option.name in fields]
     mixable = [option for option in options if option.in_mixes]
     scenarios = [_option_alone(option, engine, size) for option in options]
+    scenarios += [_logprobs_under_a_grammar(engine)]
     scenarios += [_seed(size), _watermark(), _mixes(mixable, engine, size)]
     scenarios += [_isolation(mixable, engine, size), _draws(engine, size)]
     scenarios += [
@@ -120,6 +121,13 @@ def _option_alone(option, engine, size):
 
     row = f"logprobs: {engine.logprobs_mode}" if option.name == "logprobs" else option.name
     return Scenario(option.name, row, [*requests, _bystander(3)], has_an_effect, bystanders=1)
+
+
+def _logprobs_under_a_grammar(engine):
+    rng = random.Random("logprobs under a grammar")
+    options = [each for each in OPTIONS if each.name in ("logprobs", "structured_outputs")]
+    requests = [_request(rng, options, greedy=greedy, joins=0) for greedy in (True, False)]
+    return Scenario("logprobs", f"logprobs: {engine.logprobs_mode}", requests)
 
 
 def _tokens(answer):

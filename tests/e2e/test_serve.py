@@ -1,8 +1,11 @@
 """Options through `vllm serve`, whose front end, engine and workers are separate processes."""
 
+import http.client
+import json
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import psutil
@@ -19,6 +22,7 @@ from tests.e2e.requests import Answer, Completion
 
 # The completions API returns these in another form, or does not take them on every release.
 _OFFLINE_ONLY = ("logprob", "bad_words", "thinking", "repetition_detection")
+_JSON = {"Content-Type": "application/json"}
 # A start takes most of a minute, so the releases share the combinations.
 _CHIP, _RANKS = {"0.18": ("310p", 1), "0.26": ("310p", 2)}.get(release(), ("910b", 2))
 
@@ -76,3 +80,26 @@ def test_a_stop_id_past_the_vocabulary_is_refused_and_the_server_goes_on(complet
     assert str(tiny_model.VOCAB) in complete(ODD_REQUESTS["a stop id past the vocabulary"]).refusal
     request = ODD_REQUESTS["min_p of 1"]
     assert complete(request).completions[0].tokens == [9, 10, 11]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"min_p": 2}, {"repetition_penalty": 1e-60}, {"repetition_penalty": 1e-60, "stream": True}],
+    ids=["vLLM's own", "ours", "of a stream"],
+)
+def test_a_refusal_is_a_400_on_a_connection_that_stays_open_and_one_line_of_log(server, options):
+    body = {"model": "tiny", "prompt": [8], "max_tokens": 2}
+    before = len(server.log.read_text())
+    # This client, unlike httpx, does not connect again in silence.
+    with closing(http.client.HTTPConnection(server.address, timeout=240)) as connection:
+        statuses, sockets = [], set()
+        for sent in (body | options, body):
+            connection.request("POST", "/v1/completions", json.dumps(sent), _JSON)
+            sockets.add(connection.sock)
+            with connection.getresponse() as reply:
+                statuses.append(reply.status)
+                reply.read()
+    assert (statuses, len(sockets)) == ([400, 200], 1)
+    logged = server.log.read_text()[before:]
+    assert logged.count("400 Bad Request") == 1
+    assert not re.search("Traceback|ERROR", logged), logged

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ascend_patches.features.request_checks import front_end
-from ascend_patches.patching import process
 
 Function = Callable[..., Any]
 
@@ -30,7 +29,7 @@ def guarded(original: Function) -> Function:
         if isinstance(request, _Unreadable):
             raise request.error
         params = request.sampling_params
-        if params is not None and not _take_mark(params) and checks_are_on():
+        if params is not None and not _take_mark(params) and front_end.is_on():
             front_end.check_as_sent(self, params)
             front_end.check_as_processed(self, request)
         return original(self, request)
@@ -62,7 +61,7 @@ def checking_settings(original: Function) -> Function:
     def initialize_kv_caches(self: Any, vllm_config: Any) -> Any:
         from vllm import envs
 
-        if envs.VLLM_USE_RUST_FRONTEND and checks_are_on():
+        if envs.VLLM_USE_RUST_FRONTEND and front_end.is_on():
             front_end.check_engine(lambda *_: None, None, vllm_config)
         return original(self, vllm_config)
 
@@ -76,9 +75,3 @@ def _take_mark(params: Any) -> bool:
         return False
     params.extra_args = {k: v for k, v in extra.items() if k != front_end.CHECKED} or None
     return True
-
-
-@functools.cache
-def checks_are_on() -> bool:
-    states = {record.id: record.state for record in process.manager().snapshot()}
-    return states["request_checks"] not in ("disabled", "skipped")

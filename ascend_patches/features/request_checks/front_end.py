@@ -7,7 +7,7 @@ from typing import Any
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import rules, values
 from ascend_patches.features.request_checks.support import Engine
-from ascend_patches.patching import kept
+from ascend_patches.patching import kept, process
 
 # In `extra_args`, with bytes that no JSON can give, it spares the engine core a second check.
 CHECKED = "ascend_patches_checked"
@@ -73,6 +73,12 @@ def refuse(errors: values.Errors, owner: Any) -> None:
 
             raise VLLMValidationError(f"{name} {error}.")
         raise ValueError(f"{name} {error}.")
+
+
+@functools.cache
+def is_on() -> bool:
+    states = {record.id: record.state for record in process.manager().snapshot()}
+    return states["request_checks"] not in ("disabled", "skipped")
 
 
 def _engine_of(owner: Any) -> Engine:

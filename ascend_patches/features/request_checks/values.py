@@ -1,12 +1,11 @@
 """Values that no release can serve. Each rule yields the option at fault, and the reason."""
 
-import functools
-import math
+from array import array
 from collections.abc import Collection, Iterator, Sequence, Set
 from numbers import Integral
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
+import numpy as np
 
 Errors = Iterator[tuple[str, str]]
 
@@ -29,8 +28,7 @@ def in_numbers(params: Any, vocab: int) -> Errors:
         value = getattr(params, name)
         if value and not _FP32_LEAST <= value <= _FP32_MOST:
             yield name, f"is {value}, which does not fit a 32-bit float. Use a value nearer to 1"
-    biases = params.logit_bias and params.logit_bias.values()
-    if biases and (math.isnan(sum(biases)) or max(biases) > _FP32_MOST):
+    if params.logit_bias and not _largest("d", params.logit_bias.values()) <= _FP32_MOST:
         yield "logit_bias", "holds NaN or infinity. Use values from -100 to 100"
     for name in ("logprobs", "prompt_logprobs"):
         if (getattr(params, name) or 0) > vocab:
@@ -56,9 +54,7 @@ def in_prompt(tokens: Any, vocab: int) -> Errors:
 
 
 def _in_tokens(name: str, ids: Collection[Any], vocab: int) -> Errors:
-    try:
-        msgspec.convert(ids if isinstance(ids, list) else list(ids), _token_list(vocab))
-    except msgspec.ValidationError:  # it is many times faster, but takes no numpy integer
+    if not _largest("I", ids) < vocab:
         for token in ids:
             if not (isinstance(token, _WHOLE) and 0 <= int(token) < vocab):
                 yield name, _outside(token, vocab)
@@ -88,9 +84,13 @@ def bring_in_range(params: Any, longest: int, seed_bits: int) -> None:
         params.seed %= _SEEDS
 
 
-@functools.cache
-def _token_list(vocab: int) -> Any:
-    return list[Annotated[int, msgspec.Meta(ge=0, lt=vocab)]]
+def _largest(type_code: str, values: Collection[Any]) -> float:
+    """Many times faster than a loop. NaN if one of them is not of that C type."""
+    try:
+        packed = array(type_code, values if isinstance(values, list) else list(values))
+    except (TypeError, OverflowError):
+        return np.nan
+    return float(np.frombuffer(packed, type_code).max(initial=0))
 
 
 def _outside(stray: Any, vocab: int) -> str:

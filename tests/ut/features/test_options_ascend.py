@@ -18,6 +18,7 @@ FAULTS = {
         "refuses {'min_tokens': 1, 'stop_token_ids': [8]}": "<0.29",
         "refuses {'allowed_token_ids': [8]}": "<0.29",
         "refuses {'logprobs': 9}": ">=0.13",
+        "serves a seed of any size": ">=0.13",
         "refuses {'bad_words': ['a']}": ">=0.13",
     },
     ("910b", "v1_allowed_tokens"): {
@@ -57,6 +58,26 @@ FAULTS = {
         "a prompt's last token, padded with draft tokens": ">=0.25",
     },
     ("310p", "v2_logprobs"): {"ranks count from 1": ">=0.35"},
+    ("310p", "v2_logprobs_310p"): {
+        "raw_logits": ">=0.35",
+        "processed_logprobs": ">=0.35",
+        "processed_logits" + DRAFT: ">=0.35",
+        "chosen ids beside the best tokens": ">=0.35",
+        "chosen ids beside the best tokens" + DRAFT: ">=0.35",
+    },
+    ("310p", "v2_forced_tokens_310p"): {
+        "a spent budget": ">=0.35",
+        "a budget that a draft token spends": ">=0.35",
+        "a trace": ">=0.35",
+        "a trace with draft tokens": ">=0.35",
+    },
+    **{
+        (chip, "draft_options"): {
+            "a bias that accepts draft tokens": "<0.31",
+            "min_p that rejects one": "<0.31",
+        }
+        for chip in ("910b", "310p")
+    },
     ("910b", "v1_thinking_budget"): {
         "the budget is spent": ">=0.21,<0.27",
         "draft tokens spend the budget": ">=0.21,<0.27",

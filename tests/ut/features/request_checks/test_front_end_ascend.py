@@ -1,5 +1,7 @@
 import os
+from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -95,20 +97,32 @@ def engine_config(**model):
     )
 
 
-def at_fault_past_the_front_end():
-    from vllm import SamplingParams
+def admit_bad_words(words, **options):
+    """How many texts were tokenised for each word, or the refusal."""
+    from ascend_patches.features.request_checks.check import _processor
 
-    config = engine_config(get_vocab_size=lambda: 8, max_model_len=64, skip_tokenizer_init=False)
-    faults = []
-    for allowed in ([3], [3, 4]):
-        params = SamplingParams(bad_words=["a"], stop=["b"], allowed_token_ids=allowed)
-        params._bad_words_token_ids = [[3]]
-        faults.append([name for name, _ in rules.in_request(params, config)])
-    return faults
+    texts, processor = [], _processor()
+
+    def encode(text, add_special_tokens):
+        texts.append(text)
+        return [ord(letter) % 8 for letter in text]
+
+    tokenizer = mock.MagicMock(encode=encode, max_token_id=7, eos_token_id=2, bos_token_id=1)
+    tokenizer.__len__.return_value = 8
+    processor.model_config.skip_tokenizer_init = False
+    with mock.patch.object(type(processor), "tokenizer", tokenizer, create=True):
+        try:
+            submit([1], bad_words=words, **options)
+        except Exception as error:
+            return str(error)
+    return [texts.count(word) for word in words]
 
 
-def test_a_request_that_has_its_tokens_is_checked_without_a_tokenizer():
-    assert on_patched_host("910b", at_fault_past_the_front_end) == [["allowed_token_ids"], []]
+def test_bad_words_are_tokenised_once_and_checked_from_those_tokens():
+    admit = partial(on_patched_host, "910b", admit_bad_words)
+    assert admit(["a", "b"], allowed_token_ids=[1, 3]) == [1, 1]
+    assert "only tokens that bad_words bans" in admit(["a", "b"], allowed_token_ids=[1, 2])
+    assert admit([" "]).startswith("bad_words")
 
 
 def errors_for_a_custom_processor():

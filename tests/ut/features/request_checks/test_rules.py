@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from packaging.version import Version
 
@@ -32,7 +33,7 @@ V1, V2 = on(26), on(26, v2=True)
 def at_fault(engine, words=(), stops=frozenset([2]), **options):
     params = params_with(**options)
     errors = [
-        *values.in_numbers(params, 2000, 64, 63 if engine.v2 else 64),
+        *values.in_numbers(params, 2000),
         *values.in_ids(params, 2000),
         *values.in_bans(params, words, stops),
         *support.in_options(params, engine),
@@ -53,15 +54,14 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (V1, "logit_bias", {1: float("nan")}, {1: -float("inf")}, {}),
         (V1, "temperature", float("nan"), 0, {}),
         (V1, "repetition_penalty", 1e-300, 1e-3, {}),
-        (V1, "seed", 2**64, 2**63, {}),
-        (V2, "seed", 2**63, -(2**63), {}),
+        (V1, "logit_bias", {1: -1e39, 2: 1e39}, {np.int64(1): np.float32(2)}, {}),
+        (V1, "seed", 1.5, 2**64, {}),
         (V1, "logprobs", 2001, -1, {}),
         (V1, "max_tokens", 1.5, 10**12, {}),
-        (V1, "min_tokens", 65, 64, {}),
         (V2, "allowed_token_ids", range(1025), range(1024), {}),
         (V2, "logit_bias", dict.fromkeys(range(1025), 1), dict.fromkeys(range(1024), 1), {}),
         (V2, "thinking_token_budget", 0, None, {}),
-        (on(13, drafts=True), "min_p", 0.1, 0, {}),
+        (on(17, v2=True, drafts=True), "min_p", 0.1, 0, {}),
         (on(13, drafts=True, asynchronous=True), "bad_words", ["a"], [], {}),
         (on(13, v2=True), "logit_bias", {1: 1}, None, {}),
         (on(19, asynchronous=True), "thinking_token_budget", 5, None, {}),
@@ -69,9 +69,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (on(27, "310p", v2=True), "temperature", 1.0, 0, {}),
         (on(30, "310p", v2=True), "logprobs", 0, None, {}),
         (on(30, "310p", v2=True), "structured_outputs", object(), None, {}),
-        (on(35, "310p", v2=True), "logprob_token_ids", [1], None, {"min_tokens": 3}),
-        (on(35, "310p", v2=True), "prompt_logprobs", 0, None, {"logprobs": 0}),
-        (on(35, "310p", v2=True, other_mode=True), "logprobs", 1, None, {}),
+        (on(35, "310p", v2=True, processed=True), "trace_decode_token_ids", [1], None, {}),
     ],
 )
 def test_only_the_value_that_cannot_be_served_is_refused(
@@ -82,19 +80,39 @@ def test_only_the_value_that_cannot_be_served_is_refused(
     assert at_fault(engine, **others, **{name: served}) == set()
 
 
+@pytest.mark.parametrize(
+    ("seed", "n", "bits", "is_kept"),
+    [
+        (2**63 - 1, 1, 63, True),
+        (2**63 - 1, 2, 63, False),
+        (2**64 - 1, 1, 64, True),
+        (2**64, 1, 64, False),
+        (-(2**63), 1, 63, True),
+        (-(2**63) - 1, 1, 64, False),
+    ],
+)
+def test_only_a_number_that_the_worker_cannot_hold_is_changed(seed, n, bits, is_kept):
+    params = params_with(seed=seed, n=n, min_tokens=2**40, max_tokens=2**41)
+    values.bring_in_range(params, 64, bits)
+    assert params.seed == seed if is_kept else 0 <= params.seed < 2**62
+    assert params.min_tokens == 64 <= params.max_tokens < 2**31
+
+
 def test_a_stray_stop_id_is_harmless_without_min_tokens():
     assert at_fault(V1, stop_token_ids=[10**6]) == set()
 
 
 @pytest.mark.parametrize(("tokens", "faults"), [([0, 7], 0), ([3, -1, 3], 1), ([8, 1], 1)])
 def test_a_prompt_holds_only_the_models_tokens(tokens, faults):
-    assert len(list(values.in_prompt(tokens, 8))) == faults
+    for form in (list, np.array):
+        assert len(list(values.in_prompt(form(tokens), 8))) == faults
 
 
 @pytest.mark.parametrize(
     ("ways", "name", "refused"),
     [
-        ({"drafts": True}, "logit_bias", [13]),
+        ({"drafts": True}, "logit_bias", []),
+        ({"v2": True, "drafts": True}, "logit_bias", range(13, 25)),
         ({"drafts": True}, "thinking_token_budget", range(13, 21)),
         ({"asynchronous": True}, "thinking_token_budget", range(13, 21)),
         ({"asynchronous": True, "drafts": True}, "bad_words", [13]),
@@ -104,9 +122,9 @@ def test_a_prompt_holds_only_the_models_tokens(tokens, faults):
         ({"v2": True, "drafts": True}, "logprob_token_ids", [*range(13, 26), *range(27, 34)]),
         ({"v2": True, "chip": "310p"}, "temperature", [27]),
         ({"v2": True, "chip": "310p"}, "structured_outputs", range(27, 35)),
-        ({"v2": True, "chip": "310p"}, "prompt_logprobs", range(27, 36)),
+        ({"v2": True, "chip": "310p"}, "prompt_logprobs", range(27, 35)),
         ({"v2": True, "chip": "310p"}, "seed", []),
-        ({"chip": "310p", "other_mode": True}, "logprobs", []),
+        ({"v2": True, "chip": "310p", "processed": True}, "logprobs", range(27, 35)),
     ],
 )
 def test_an_option_is_refused_only_on_the_releases_that_lack_it(ways, name, refused):
@@ -120,9 +138,11 @@ def test_an_option_is_refused_only_on_the_releases_that_lack_it(ways, name, refu
     [
         (27, "temperature", "Set it to 0, or serve with VLLM_USE_V2_MODEL_RUNNER=0"),
         (30, "prompt_logprobs", "Leave it out, or serve with VLLM_USE_V2_MODEL_RUNNER=0"),
-        (35, "prompt_logprobs", "Leave it out"),
+        (34, "prompt_logprobs", "Leave it out"),
+        (35, "trace_decode_token_ids", "Leave it out, or serve with --logprobs-mode raw_logprobs"),
     ],
 )
 def test_a_refusals_advice_can_be_followed_on_that_release(release, name, advice):
-    errors = dict(support.in_options(params_with(**{name: 1}), on(release, "310p", v2=True)))
+    engine = on(release, "310p", v2=True, processed=release == 35)
+    errors = dict(support.in_options(params_with(**{name: 1}), engine))
     assert errors[name].rpartition(". ")[2] == advice
