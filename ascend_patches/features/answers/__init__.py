@@ -1,0 +1,1 @@
+"""What the front end makes of a request, and of the tokens that come back."""

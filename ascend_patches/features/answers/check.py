@@ -1,0 +1,69 @@
+"""Cases for vLLM's own front end, with a small tokenizer and no model."""
+
+from typing import Any
+
+import torch
+
+from ascend_patches.harness import front_end
+from ascend_patches.harness.checks import Check, assert_equal, listed
+from ascend_patches.harness.driver import call_with
+from ascend_patches.harness.front_end import Answering, ids_of, logprob_of
+
+
+def _params(**options: Any) -> Any:
+    from vllm import SamplingParams
+
+    return SamplingParams(**options)
+
+
+def _two_stops_in_a_step(device: torch.device) -> None:
+    (result,) = Answering(_params(stop=["s", "cat"], logprobs=0)).run([ids_of("▁the ▁cat s s")])
+    (answer,) = result.outputs
+    assert_equal((answer.text, answer.stop_reason), (" the ", "cat"))
+    assert_equal((answer.token_ids, len(answer.logprobs)), (ids_of("▁the ▁cat"), 2))
+
+
+def _several_end_tokens(device: torch.device) -> None:
+    params = _params()
+    params.update_from_generation_config({"eos_token_id": [7, 6]}, 7)
+    assert_equal(set(getattr(params, "stop_token_ids_set", params.stop_token_ids)), {6})
+
+
+def _leading_space(device: torch.device) -> None:
+    (result,) = Answering(_params(logprobs=1), rivals=ids_of("cat")).run([ids_of("▁cat")])
+    (row,) = result.outputs[0].logprobs
+    assert_equal([entry.decoded_token for entry in row.values()], [" cat", "cat"])
+
+
+def _equal_texts(device: torch.device) -> None:
+    best, second, chosen = ids_of("<0xE9> <0xEA> <0xEB>")
+    (result,) = Answering(_params(logprobs=2), rivals=[best, second]).run([[chosen]])
+    (choice,) = front_end.completion_choices([(0, result)], logprobs=2)
+    assert_equal(list(choice["logprobs"]["top_logprobs"][0].values()), [logprob_of(best)])
+
+
+def _early_abort(device: torch.device) -> None:
+    (result,) = Answering(_params()).run([[]], "abort")
+    choices = front_end.completion_choices([(0, result)])
+    assert_equal([choice["finish_reason"] for choice in choices], ["abort"])
+
+
+def _null_top_logprobs(device: torch.device) -> None:
+    chat = front_end.api_class("ChatCompletionRequest")
+    request = chat(messages=[{"role": "user", "content": "a"}], logprobs=True, top_logprobs=None)
+    given = {"max_tokens": 1, "logits_processor_pattern": None}
+    defaults = {"presence_penalty": 1.5}
+    params = call_with(request.to_sampling_params, **given, default_sampling_params=defaults)
+    assert_equal((params.logprobs, params.presence_penalty), (0, 1.5))
+
+
+_CASES = {
+    "stops": {
+        "two stop strings in one step": _two_stops_in_a_step,
+        "a model with several end tokens": _several_end_tokens,
+    },
+    "logprob_text": {"a leading space": _leading_space, "tokens with one text": _equal_texts},
+    "whole_streams": {"an abort before the first token": _early_abort},
+    "api_options": {"null top_logprobs, and a default penalty": _null_top_logprobs},
+}
+CHECKS = {patch_id: Check(listed(cases)) for patch_id, cases in _CASES.items()}
