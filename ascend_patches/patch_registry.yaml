@@ -48,8 +48,6 @@ conditions:
   v2_has_no_thinking_budgets: {vllm: "<0.28"}
   v2_drafts_lack_chosen_ids: {vllm: ">=0.27,<0.34"}
   # Later front ends count them, against limits that can be set.
-  bad_words_go_uncounted: {vllm: "<0.28"}
-  bad_tokens_go_uncounted: {vllm: "<0.35"}
   client_errors_have_a_class: {vllm: ">=0.27"}
   ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
   310p_v2_is_only_greedy:
@@ -1098,7 +1096,7 @@ patches:
         max_model_len, skip_tokenizer_init}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
-      - vllm.envs:VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
+      - vllm.envs:{VLLM_MAX_NUM_BAD_WORDS, VLLM_MAX_BAD_WORDS_TOTAL_TOKENS}
       - vllm.exceptions:VLLMValidationError
       - vllm.tokenizers.protocol:TokenizerLike.eos_token_id
       - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_ALLOWED_TOKEN_IDS
@@ -1112,6 +1110,262 @@ patches:
         params: [self, vllm_config, ...]
         wrap: ascend_patches.features.request_checks.front_end:check_engine
         role: bookkeeping
+
+  - id: stops
+    since: "0.3"
+    effect: output
+    summary: an answer ends at its first stop, with nothing after it
+    symptom: >-
+      With draft tokens, the text holds one stop string and `stop_reason` names a later one, and the
+      ids, logprobs and usage run past the stop. An abort repeats all logprobs in its last delta. On
+      vLLM 0.35 with the engine in the caller's process, only one of the model's end tokens ends an
+      answer.
+    why: >-
+      vLLM takes the first stop string in the list that matches anywhere in a step, and cuts only
+      the text. The patch takes the one that ends first, and cuts everything at its last token. 0.35
+      builds its set of stop ids before it adds the model's own, so the patch builds it again.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.26.0/vllm/v1/engine/detokenizer.py
+    remove_when: vLLM 0.32 is the oldest in use, and its set of stop ids holds the model's own.
+    restart: &in_the_front_end It acts in the front end, not in the workers.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.32,<0.35"
+        reason: this release ends its answers where it should
+    watches: [vllm.v1.engine.output_processor:OutputProcessor.process_outputs]
+    uses:
+      - vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.{stop, min_tokens, output_text,
+        include_stop_str_in_output, decode_next}
+      - vllm.v1.engine.detokenizer:IncrementalDetokenizer.{token_ids, output_token_ids}
+      - vllm.v1.engine.output_processor:RequestState.{detokenizer, logprobs_processor}
+      - vllm.v1.engine.logprobs:LogprobsProcessor.{logprobs, cumulative_logprob}
+      - vllm.logprobs:Logprob.logprob
+      - vllm.outputs:CompletionOutput.{token_ids, logprobs, routed_experts}
+      - vllm.sampling_params:SamplingParams.{stop_token_ids, _stop_token_ids_set}
+    targets:
+      - target: vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.update
+        vllm: "<0.32"
+        params: [self, new_token_ids, stop_terminated]
+        value: ascend_patches.features.answers.stops:at_the_first_stop_string
+      - target: vllm.v1.engine.output_processor:RequestState._new_completion_output
+        vllm: "<0.32"
+        params: [self, token_ids, finish_reason, stop_reason, ...]
+        value: ascend_patches.features.answers.stops:with_a_row_for_each_token
+      - target: vllm.sampling_params:SamplingParams.update_from_generation_config
+        vllm: ">=0.35"
+        params: [self, generation_config, eos_token_id]
+        wrap: ascend_patches.features.answers.stops:update_from_generation_config
+
+  - id: bad_word_spelling
+    since: "0.3"
+    effect: output
+    summary: a bad word is banned with a space before it, and without
+    options: [bad_words]
+    symptom: >-
+      A word in `bad_words` appears in the answer, with no error: after a space, or with a
+      SentencePiece tokenizer after a quote, a new line or Chinese text.
+    why: >-
+      vLLM bans the spelling after a space only if it has as many tokens as the bare one, and
+      SentencePiece gives it no bare one. The patch bans both. It makes the V2 sampler's tables
+      three times as large, so that a list which fitted still does.
+    upstream: https://github.com/vllm-project/vllm/issues/32557
+    remove_when: vLLM bans both spellings of every word.
+    restart: *in_the_front_end
+    notes: >-
+      A ban is on tokens. The model can still put the word together from other pieces than the
+      tokenizer would choose.
+    needs: [vllm_ascend]
+    watches:
+      - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.__init__
+      - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
+    uses:
+      - vllm.sampling_params:SamplingParams.{bad_words, bad_words_token_ids}
+      - vllm.tokenizers.protocol:TokenizerLike.{encode, max_token_id}
+    targets:
+      - target: vllm.sampling_params:SamplingParams.update_from_tokenizer
+        params: [self, tokenizer]
+        value: ascend_patches.features.bad_words.spelling:in_both_spellings
+      - target: vllm.v1.worker.gpu.sample.bad_words:MAX_NUM_BAD_WORDS
+        vllm: ">=0.17,<0.28"
+        value: ascend_patches.features.bad_words.spelling:with_room
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.bad_words:MAX_BAD_WORDS_TOTAL_TOKENS
+        vllm: ">=0.17,<0.28"
+        value: ascend_patches.features.bad_words.spelling:with_room
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.bad_words:envs
+        vllm: ">=0.28"
+        value: ascend_patches.features.bad_words.spelling:SettingsWithRoom
+        optional: true
+
+  - id: logprob_text
+    since: "0.3"
+    effect: output
+    summary: each logprob has its own token's text
+    symptom: >-
+      Among the logprobs, the tokens of Chinese text and emoji are empty or mixed with their rivals.
+      With a SentencePiece tokenizer, " true" and "true" are both "true". On `/v1/completions`, of
+      two tokens with one text the less likely is shown.
+    why: >-
+      vLLM decodes each token alone, takes its neighbour in the top list for the token before it,
+      and lets the last of two equal texts win. The patch decodes a part of a character after the
+      parts that were chosen, puts back the space, and keeps the higher logprob.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.18.0/vllm/v1/engine/logprobs.py
+    remove_when: vLLM 0.35 is the oldest in use.
+    restart: *in_the_front_end
+    notes: vLLM 0.13 shows each part of a character as U+FFFD, and the patch leaves that.
+    vllm: "<0.35"
+    needs: [vllm_ascend]
+    uses:
+      - vllm.v1.engine.logprobs:LogprobsProcessor.tokenizer
+      - vllm.tokenizers.protocol:TokenizerLike.{decode, get_vocab}
+      - vllm.logprobs:Logprob.{logprob, decoded_token}
+      - vllm.entrypoints.openai.completion.protocol:CompletionLogProbs.top_logprobs
+    targets:
+      - target: vllm.v1.engine.logprobs:LogprobsProcessor._verify_tokens
+        vllm: ">=0.14,<0.20"
+        params: [self, decoded_tokens_list, tokens]
+        value: ascend_patches.features.answers.logprob_text:after_the_chosen_tokens
+        optional: true
+      - target: vllm.v1.engine.logprobs:LogprobsProcessor._update_prompt_logprobs
+        vllm: ">=0.14,<0.20"
+        params: [self, prompt_logprobs_tensors]
+        wrap: ascend_patches.features.answers.logprob_text:update_prompt_logprobs
+        optional: true
+      - target: vllm.tokenizers.detokenizer_utils:convert_ids_list_to_tokens
+        vllm: "<0.26"
+        params: [tokenizer, token_ids]
+        value: ascend_patches.features.answers.logprob_text:with_leading_spaces
+      - target: vllm.entrypoints.openai.serving_completion:OpenAIServingCompletion._create_completion_logprobs
+        vllm: "<0.15"
+        params: [self, token_ids, top_logprobs, ...]
+        value: ascend_patches.features.answers.logprob_text:with_the_best_of_equal_texts
+        optional: true
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion._create_completion_logprobs
+        vllm: ">=0.15,<0.26"
+        params: [self, token_ids, top_logprobs, ...]
+        value: ascend_patches.features.answers.logprob_text:with_the_best_of_equal_texts
+        optional: true
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion._create_completion_logprobs
+        vllm: ">=0.26"
+        params: [self, token_ids, top_logprobs, ...]
+        value: ascend_patches.features.answers.logprob_text:with_the_best_of_equal_texts
+
+  - id: whole_streams
+    since: "0.3"
+    effect: output
+    summary: a stream has the whole answer's logprobs, offsets and ending
+    symptom: >-
+      With a reasoning or tool parser, a streamed chat has fewer logprobs than the whole answer. A
+      stream that is aborted or fails before its first token ends with no finish reason. With `stop`
+      or `echo`, a streamed `text_offset` falls behind.
+    why: >-
+      vLLM skips a chunk with no text, whatever else it holds, and counts offsets in the text that
+      it has sent. The patch has those chunks sent, and counts in the tokens.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.26.0/vllm/entrypoints/openai/chat_completion/serving.py
+    remove_when: vLLM 0.33 is the oldest in use.
+    restart: *in_the_front_end
+    vllm: "<0.33"
+    needs: [vllm_ascend]
+    watches:
+      - vllm.entrypoints.openai.chat_completion.serving:OpenAIServingChat.chat_completion_stream_generator
+    uses:
+      - vllm.outputs:{RequestOutput.outputs, CompletionOutput.index, CompletionOutput.text,
+        CompletionOutput.token_ids, CompletionOutput.finish_reason}
+      - vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion._create_completion_logprobs
+      - vllm.entrypoints.openai.completion.protocol:CompletionLogProbs.tokens
+      - vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest.{logprobs,
+        include_reasoning, return_token_ids}
+    targets:
+      - target: vllm.entrypoints.openai.serving_completion:OpenAIServingCompletion.completion_stream_generator
+        vllm: "<0.15"
+        params: [self, request, engine_prompts, result_generator, ...]
+        wrap: ascend_patches.features.answers.streams:completion_stream
+        optional: true
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.completion_stream_generator
+        vllm: ">=0.15,<0.19"
+        params: [self, request, engine_prompts, result_generator, ...]
+        wrap: ascend_patches.features.answers.streams:completion_stream
+        optional: true
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.completion_stream_generator
+        vllm: ">=0.19"
+        params: [self, request, engine_inputs, result_generator, ...]
+        wrap: ascend_patches.features.answers.streams:completion_stream
+        optional: true
+      - target: vllm.entrypoints.openai.serving_chat:OpenAIServingChat.__init__
+        vllm: "<0.15"
+        params: [self, ...]
+        wrap: ascend_patches.features.answers.streams:init_chat
+        role: bookkeeping
+      - target: vllm.entrypoints.openai.chat_completion.serving:OpenAIServingChat.__init__
+        vllm: ">=0.15"
+        params: [self, ...]
+        wrap: ascend_patches.features.answers.streams:init_chat
+        role: bookkeeping
+
+  - id: api_options
+    since: "0.3"
+    effect: output
+    summary: null fields, bad_words and the server's penalties work in the API
+    errors:
+      - "AssertionError && assert request.max_tokens is not None"
+    symptom: >-
+      `/v1/completions` answers `"max_tokens": null` with status 500, and ignores `bad_words`. A
+      chat with `"top_logprobs": null` gets no logprobs. A presence or frequency penalty in the
+      model's or the server's generation config is ignored.
+    why: >-
+      The routes do not pass these on. The patch reads a null as the field's default, and passes on
+      the rest, as vLLM 0.35 does.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/entrypoints/openai/completion/protocol.py
+    remove_when: vLLM 0.32 is the oldest in use.
+    restart: *in_the_front_end
+    notes: >-
+      If a generation config names one of those penalties, it now changes the answers of requests
+      that do not set it. To keep the old answers, set it to 0 in `--override-generation-config`.
+    vllm: "<0.32"
+    needs: [vllm_ascend]
+    uses:
+      - vllm.config.model:ModelConfig.{generation_config, override_generation_config,
+        try_get_generation_config}
+      - vllm.sampling_params:SamplingParams.bad_words
+      - vllm.entrypoints.openai.completion.protocol:CompletionRequest.{max_tokens, logprobs,
+        presence_penalty, frequency_penalty}
+      - vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest.{logprobs,
+        top_logprobs, presence_penalty, frequency_penalty}
+    targets:
+      - target: vllm.config.model:ModelConfig.get_diff_sampling_param
+        params: [self]
+        wrap: ascend_patches.features.answers.api_options:get_diff_sampling_param
+        role: bookkeeping
+      - target: vllm.entrypoints.openai.protocol:CompletionRequest.to_sampling_params
+        vllm: "<0.15"
+        params: [self, max_tokens, ...]
+        value: ascend_patches.features.answers.api_options:with_every_field
+        optional: true
+      - target: vllm.entrypoints.openai.protocol:ChatCompletionRequest.to_sampling_params
+        vllm: "<0.15"
+        params: [self, max_tokens, ...]
+        value: ascend_patches.features.answers.api_options:with_every_field
+        optional: true
+      - target: vllm.entrypoints.openai.serving_completion:OpenAIServingCompletion.create_completion
+        vllm: "<0.15"
+        params: [self, request, raw_request]
+        wrap: ascend_patches.features.answers.api_options:create_completion
+        optional: true
+      - target: vllm.entrypoints.openai.completion.protocol:CompletionRequest.to_sampling_params
+        vllm: ">=0.15"
+        params: [self, max_tokens, ...]
+        value: ascend_patches.features.answers.api_options:with_every_field
+        optional: true
+      - target: vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest.to_sampling_params
+        vllm: ">=0.15"
+        params: [self, max_tokens, ...]
+        value: ascend_patches.features.answers.api_options:with_every_field
+        optional: true
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.create_completion
+        vllm: ">=0.15,<0.24"
+        params: [self, request, raw_request]
+        wrap: ascend_patches.features.answers.api_options:create_completion
+        optional: true
 
   - id: v1_allowed_tokens
     since: "0.2"

@@ -6,6 +6,7 @@ from ascend_patches.core.registry.records import Patch
 
 _IN_PYTHON = (
     "vllm.entrypoints.",
+    "vllm.sampling_params",
     "vllm.v1.engine.async_llm",
     "vllm.v1.engine.detokenizer",
     "vllm.v1.engine.input_processor",

@@ -10,9 +10,9 @@ from ascend_patches.features.bad_words.reference import bad_words
 from ascend_patches.features.history.audits import of_v1_request, of_v2_request
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.v1 import rows_of
-from ascend_patches.harness import edits, scenarios
+from ascend_patches.harness import edits, front_end, scenarios
 from ascend_patches.harness.audits import Call, Comparison
-from ascend_patches.harness.checks import Case
+from ascend_patches.harness.checks import Case, Check, assert_equal, listed
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v1 import V1DraftDriver, V1Driver
 from ascend_patches.harness.v2 import V2Driver
@@ -37,6 +37,11 @@ def _310p_cases(device: torch.device) -> Iterator[Case]:
 
     yield Case("a word that starts in the prompt", prompt_does_not_count)
     yield from _ON_310P.cases(device)
+
+
+def _both_spellings(device: torch.device) -> None:
+    banned = front_end.banned_sequences(front_end.small_tokenizer(), ["cat"])
+    assert_equal(banned, [front_end.ids_of("▁cat"), front_end.ids_of("cat")])
 
 
 def _audit_v1(
@@ -77,4 +82,5 @@ CHECKS = {
         auditors={"v2:apply_bad_words": _audit_v2, "v2:apply": _audit_v2},
     ),
     "v2_bad_words_310p": replace(_ON_310P, cases=_310p_cases),
+    "bad_word_spelling": Check(listed({"with a space and without": _both_spellings})),
 }

@@ -10,6 +10,7 @@ from typing import Any
 from ascend_patches.core import gates
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.registry import loader
+from ascend_patches.features.bad_words import spelling
 from ascend_patches.features.request_checks.values import Errors
 
 # A condition of the registry, how the engine runs, and the options that then do not work.
@@ -93,16 +94,10 @@ def in_sizes(params: Any, words: list[list[int]], stops: Set[int], engine: Engin
         ("logit_bias", len(params.logit_bias or ()), 1024, "ids"),
         ("stop_token_ids", len(stops) if params.min_tokens else 0, 128, "ids with the model's own"),
     ]
-    if words and engine.holds("bad_words_go_uncounted"):
-        sizes.append(("bad_words", len(words), 128, "token sequences"))
-    if words and engine.holds("bad_tokens_go_uncounted"):
-        sizes.append(("bad_words", sum(map(len, words)), _most_bad_tokens(), "tokens"))
+    if words:
+        most_words, most_tokens = spelling.limits()
+        sizes.append(("bad_words", len(words), most_words, "token sequences"))
+        sizes.append(("bad_words", sum(map(len, words)), most_tokens, "tokens"))
     for name, size, limit, unit in sizes:
         if size > limit:
             yield name, f"has {size} {unit}, and the V2 runner takes {limit}. Shorten it"
-
-
-def _most_bad_tokens() -> int:
-    import vllm.envs as envs
-
-    return getattr(envs, "VLLM_MAX_BAD_WORDS_TOTAL_TOKENS", 1024)

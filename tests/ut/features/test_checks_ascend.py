@@ -34,6 +34,11 @@ WRONG_RESULTS = [
     on("910b", "v2_draft_acceptance", ">=0.25,<0.27"),
     on("910b", "v1_async_history", "<0.31"),
     on("310p", "v2_bad_words_310p", ">=0.35"),
+    on("910b", "stops", ">=0.13"),
+    on("910b", "bad_word_spelling", ">=0.13"),
+    on("910b", "logprob_text", "==0.26.*"),
+    on("910b", "whole_streams", "==0.26.*"),
+    on("910b", "api_options", "==0.26.*"),
 ]
 # Without these the chip races or refuses, which a comparison on a CPU cannot show.
 OTHERS = [

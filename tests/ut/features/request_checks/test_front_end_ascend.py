@@ -7,6 +7,7 @@ import torch
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import rules, support
 from ascend_patches.features.request_checks.check import submit
+from ascend_patches.harness.front_end import banned_sequences, small_tokenizer
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v2 import v2_driver
 from ascend_patches.patching.process import manager
@@ -26,16 +27,17 @@ def test_a_refusal_is_the_clients_error_and_not_the_patchs():
     assert (fits_an_int32, errors) == (True, 0)
 
 
-def verdicts_on_sizes():
+def verdicts_on_sizes(room):
     """For each size, whether the V2 sampler takes it, and whether the front end does."""
+    banned_sequences(small_tokenizer(), ["cat"])
     verdicts = []
     for extra in (0, 1):
         for request in (
             Request(allowed_token_ids=list(range(1024 + extra))),
             Request(logit_bias=dict.fromkeys(range(1024 + extra), 1.0)),
             Request(min_tokens=1, stop_token_ids=list(range(128 + extra))),
-            Request(bad_words=[[1]] * (128 + extra)),
-            Request(bad_words=[[1] * (1024 + extra)]),
+            Request(bad_words=[[1]] * (128 * room + extra)),
+            Request(bad_words=[[1] * (1024 * room + extra)]),
         ):
             stops = set(request.stop_token_ids or ())
             engine = support.Engine(manager().facts, v2=True)
@@ -50,9 +52,11 @@ def verdicts_on_sizes():
     return verdicts
 
 
-@pytest.mark.vllm_ascend("==0.26.*")
-def test_the_front_end_knows_the_v2_samplers_limits():
-    assert on_patched_host("910b", verdicts_on_sizes) == [(True, True)] * 5 + [(False, False)] * 5
+@pytest.mark.vllm_ascend(">=0.26")
+@pytest.mark.parametrize(("without", "room"), [([], 3), (["bad_word_spelling"], 1)])
+def test_the_front_end_knows_the_v2_samplers_limits(without, room):
+    verdicts = on_patched_host("910b", verdicts_on_sizes, room, without=without)
+    assert verdicts == [(True, True)] * 5 + [(False, False)] * 5
 
 
 def start_v2():

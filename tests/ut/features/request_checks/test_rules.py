@@ -77,7 +77,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
 def test_only_the_value_that_cannot_be_served_is_refused(
     engine, name, refused, served, others, mocker
 ):
-    mocker.patch.object(support, "_most_bad_tokens", return_value=1024)
+    mocker.patch.object(support.spelling, "limits", return_value=(128, 1024))
     assert at_fault(engine, **others, **{name: refused}) == {name}
     assert at_fault(engine, **others, **{name: served}) == set()
 
