@@ -116,9 +116,7 @@ def _check_completion(request, completion, engine, draws):
                 _check_logprobs(got, token, request, said, fitting, engine)
         said.append(token)
         reason = reference.finish_reason(request, said)
-    # A stop string cuts the text. The draft tokens that were accepted after it stay in the ids.
-    spare = engine.draft_tokens if "stop" in options else 0
-    _require(len(tokens) <= len(said) + spare, f"it should end after {len(said)} tokens")
+    _require(len(tokens) == len(said), f"it should end after {len(said)} tokens")
     _require(completion.finish == reason, f"it ends for '{completion.finish}', not '{reason}'")
     if "stop" in options:
         expected = reference.text_until_stop(request, said)

@@ -1,5 +1,6 @@
 """Options through `vllm serve`, whose front end, engine and workers are separate processes."""
 
+import json
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -76,3 +77,29 @@ def test_a_stop_id_past_the_vocabulary_is_refused_and_the_server_goes_on(complet
     assert str(tiny_model.VOCAB) in complete(ODD_REQUESTS["a stop id past the vocabulary"]).refusal
     request = ODD_REQUESTS["min_p of 1"]
     assert complete(request).completions[0].tokens == [9, 10, 11]
+
+
+def test_null_fields_mean_their_defaults_and_completions_take_bad_words(server):
+    body = {"model": "tiny", "temperature": 0, "max_tokens": None}
+    reply = server.http.post("/v1/completions", json=body | {"prompt": [8], "bad_words": ["w009"]})
+    assert reply.json()["choices"][0]["text"] == tiny_model.text(10, 11, 8) * 5 + "w010"
+    body |= {"messages": [{"role": "user", "content": "w008"}], "max_tokens": 2}
+    reply = server.http.post(
+        "/v1/chat/completions", json=body | {"logprobs": True, "top_logprobs": None}
+    )
+    named = [entry["token"] for entry in reply.json()["choices"][0]["logprobs"]["content"]]
+    assert named == ["w009", "w010"]
+
+
+def test_a_stream_has_the_whole_answers_text_offsets_and_usage(server):
+    body = {"model": "tiny", "prompt": [8], "temperature": 0, "logprobs": 0}
+    body["stop"] = ["1w008", "11w"]
+    whole = server.http.post("/v1/completions", json=body).json()
+    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    events = server.http.post("/v1/completions", json=body).text.split("data: ")[1:-1]
+    *chunks, last = map(json.loads, events)
+    for parts, usage in (([whole], whole["usage"]), (chunks, last["usage"])):
+        choices = [part["choices"][0] for part in parts]
+        assert "".join(choice["text"] for choice in choices) == "w009w010w0"
+        assert [at for c in choices for at in c["logprobs"]["text_offset"]] == [0, 4, 8, 12]
+        assert (choices[-1]["stop_reason"], usage["completion_tokens"]) == ("11w", 4)
