@@ -1081,7 +1081,7 @@ patches:
     uses: &what_the_checks_read
       - vllm.sampling_params:SamplingParams.extra_args
       - vllm.sampling_params:SamplingParams.{temperature, repetition_penalty, presence_penalty,
-        frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
+        frequency_penalty, top_k, top_p, min_p, n, seed, min_tokens, max_tokens, logprobs,
         prompt_logprobs, logprob_token_ids, logit_bias, allowed_token_ids, stop, stop_token_ids,
         all_stop_token_ids, bad_words, bad_words_token_ids, structured_outputs,
         thinking_token_budget, trace_decode_token_ids,

@@ -21,8 +21,9 @@ def in_numbers(params: Any, vocab: int, longest: int, seed_bits: int) -> Errors:
             yield name, f"is {value}, which does not fit a 32-bit float. Use a value nearer to 1"
     if any(math.isnan(bias) or bias > _FP32_MOST for bias in (params.logit_bias or {}).values()):
         yield "logit_bias", "holds NaN or infinity. Use values from -100 to 100"
-    if params.seed is not None and not -(2**63) <= params.seed < 2**seed_bits:
-        yield "seed", f"is too large. Use one from -2**63 to 2**{seed_bits} - 1"
+    # Each of the n answers takes the next seed.
+    if params.seed is not None and not -(2**63) <= params.seed <= 2**seed_bits - params.n:
+        yield "seed", f"is too large. Use one from -2**63 to 2**{seed_bits} - n"
     for name in ("logprobs", "prompt_logprobs"):
         if (getattr(params, name) or 0) > vocab:
             yield name, f"is more than the {vocab} tokens of the vocabulary. Use -1 for all of them"

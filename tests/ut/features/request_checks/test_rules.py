@@ -8,6 +8,7 @@ from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.request_checks import support, values
 
 DEFAULTS = {
+    "n": 1,
     "temperature": 1.0,
     "repetition_penalty": 1.0,
     "top_p": 1.0,
@@ -55,6 +56,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (V1, "repetition_penalty", 1e-300, 1e-3, {}),
         (V1, "seed", 2**64, 2**63, {}),
         (V2, "seed", 2**63, -(2**63), {}),
+        (V2, "seed", 2**63 - 1, 2**63 - 2, {"n": 2}),
         (V1, "logprobs", 2001, -1, {}),
         (V1, "max_tokens", 1.5, 10**12, {}),
         (V1, "min_tokens", 65, 64, {}),
