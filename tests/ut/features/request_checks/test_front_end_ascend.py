@@ -52,7 +52,7 @@ def verdicts_on_sizes(room):
     return verdicts
 
 
-@pytest.mark.vllm_ascend(">=0.26")
+@pytest.mark.vllm_ascend("==0.26.*")
 @pytest.mark.parametrize(("without", "room"), [([], 3), (["bad_word_spelling"], 1)])
 def test_the_front_end_knows_the_v2_samplers_limits(without, room):
     verdicts = on_patched_host("910b", verdicts_on_sizes, room, without=without)
