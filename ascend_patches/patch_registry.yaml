@@ -1764,13 +1764,19 @@ patches:
     uses:
       - vllm.sampling_params:SamplingParams.{thinking_token_budget, trace_decode_token_ids}
       - vllm.config.vllm:VllmConfig.reasoning_config
-      - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
-      - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.vllm_config}
+      - vllm.config.reasoning:ReasoningConfig.{natural_reasoning_end_token_ids,
+        reasoning_end_token_ids, reasoning_start_token_ids}
+      - vllm.v1.worker.gpu.model_states.interface:ModelState.vllm_config
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, prompt_len, total_len}
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.req_states
     after: [min_tokens]  # either order works
     targets:
+      - target: vllm_ascend._310p.worker.v2.model_state:_Ascend310PModelStateMixin.custom_sampler
+        params: [self, sampler]
+        wrap: ascend_patches.features.forced_tokens.v2_310p:custom_sampler
+        role: bookkeeping
+        optional: true
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.add_request
         params: [self, req_idx, sampling_params]
         wrap: ascend_patches.features.forced_tokens.v2_310p:add_request
@@ -2295,8 +2301,10 @@ services:
       - *what_the_checks_read
       - vllm.v1.engine.core_client:{MPClient.core_engines, AsyncMPClient._call_utility_async,
         SyncMPClient.call_utility, InprocClient.engine_core}
-      - vllm.v1.engine.async_llm:AsyncLLM.{engine_core, vllm_config}
+      - vllm.v1.engine.async_llm:AsyncLLM.{engine_core, generate, vllm_config}
       - vllm.v1.engine.llm_engine:LLMEngine.{engine_core, vllm_config}
+      - fastapi:FastAPI.{exception_handlers, state}
+      - starlette.datastructures:State.engine_client
     targets:
       - target: vllm.v1.engine.core:EngineCore.add_request
         params: [self, request, ...]

@@ -5,18 +5,18 @@ from functools import partial
 
 import torch
 
-from ascend_patches.features.thinking import v1
 from ascend_patches.features.thinking.ops import Markers
 from ascend_patches.harness.checks import Case, Check, assert_equal
-from ascend_patches.harness.replacing import replaced
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v2 import v2_driver
+from ascend_patches.patching import kept
 
 
 def _compare(request: Request, expected: list[int], device: torch.device) -> None:
     """A request with no options comes first, and must be left alone."""
-    with replaced(v1, "_markers", lambda *_: Markers([1], [2])):
-        driver = v2_driver([Request(), request], 4, device)
+    driver = v2_driver([Request(), Request(drafts=request.drafts)], 4, device)
+    kept.put(driver.sampler, Markers([1], [2]))
+    driver.replace(1, request)
     logits = torch.tensor([[9.0, 0.0, 0.0, 0.0]] * driver.step_rows, device=device)
     assert_equal(driver.sample(logits), [[0], expected])
 

@@ -5,29 +5,38 @@ from typing import Any
 
 from torch import Tensor
 
-from ascend_patches.features.thinking import v1
-from ascend_patches.features.thinking.ops import Budget, force
+from ascend_patches.features.thinking.ops import Budget, Markers, force
 from ascend_patches.patching import kept
 
 
 class _Script:
     """What one request must say. As in vLLM, a trace outweighs a budget."""
 
-    def __init__(self, params: Any, prompt: list[int]) -> None:
+    def __init__(self, params: Any, prompt: list[int], markers: Markers | None) -> None:
         self.output: list[int] = []
         self._trace, limit = params.trace_decode_token_ids or (), params.thinking_token_budget
-        self._budget = (
-            None if limit is None else Budget(limit, prompt, self.output, v1._markers(None))
-        )
+        self._budget: Budget | None = None
+        if markers and limit is not None:
+            self._budget = Budget(limit, prompt, self.output, markers)
 
     def due_after(self, drafts: Sequence[int]) -> int | None:
         if (place := len(self.output) + len(drafts)) < len(self._trace):
             return int(self._trace[place])
-        return self._budget.due_after(drafts) if self._budget else None
+        budget: Budget | None = self._budget
+        return budget.due_after(drafts) if budget else None
 
 
 class _Scripts(dict[int, _Script]):
     """By slot."""
+
+
+def custom_sampler(original: Any, self: Any, sampler: Any) -> Any:
+    """It makes the 310P's sampler, and tells it nothing of the reasoning parser."""
+    samplers, config = original(self, sampler), self.vllm_config.reasoning_config
+    if config and (start := config.reasoning_start_token_ids):
+        own_ends = filter(None, [config.natural_reasoning_end_token_ids])
+        kept.put(samplers[0], Markers(start, config.reasoning_end_token_ids, own_ends))
+    return samplers
 
 
 def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) -> None:
@@ -36,7 +45,7 @@ def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) ->
     scripts.pop(req_idx, None)
     if params.trace_decode_token_ids or params.thinking_token_budget is not None:
         prompt = states.all_token_ids.np[req_idx, : states.prompt_len.np[req_idx]]
-        scripts[req_idx] = _Script(params, prompt.tolist())
+        scripts[req_idx] = _Script(params, prompt.tolist(), kept.find(self, Markers))
 
 
 def or_has_a_script(original: Any, self: Any, idx_mapping_np: Any) -> bool:
