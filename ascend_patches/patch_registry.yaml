@@ -1832,6 +1832,12 @@ patches:
         params: [self, speculative_config]
         replace: ascend_patches.features.draft_options.v1:let_through
       - target: vllm.v1.sample.logits_processor:build_logitsprocs
+        vllm: "<0.17"
+        params: [vllm_config, device, is_pin_memory, ...]
+        wrap: ascend_patches.features.draft_options.v1:build_logitsprocs
+        role: bookkeeping
+      - target: vllm.v1.sample.logits_processor:build_logitsprocs
+        vllm: ">=0.17"
         params: [vllm_config, device, is_pin_memory, ...]
         wrap: ascend_patches.features.draft_options.v1:build_logitsprocs
         role: bookkeeping
@@ -2303,7 +2309,8 @@ services:
         SyncMPClient.call_utility, InprocClient.engine_core}
       - vllm.v1.engine.async_llm:AsyncLLM.{engine_core, generate, vllm_config}
       - vllm.v1.engine.llm_engine:LLMEngine.{engine_core, vllm_config}
-      - fastapi:FastAPI.{exception_handlers, state}
+      - fastapi:FastAPI.{exception_handlers, middleware_stack, state}
+      - starlette.middleware.exceptions:ExceptionMiddleware.{add_exception_handler, app}
       - starlette.datastructures:State.engine_client
     targets:
       - target: vllm.v1.engine.core:EngineCore.add_request

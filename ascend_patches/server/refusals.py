@@ -100,9 +100,13 @@ def in_front_end(original: Function) -> Function:
 def in_http_server(original: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
     """Make a refusal a plain 400, for a stream too."""
     handlers = app.exception_handlers
-    if Exception in handlers:
+    if Exception in handlers and ValueError not in handlers:
         # After the handler for `Exception`, Starlette raises again, which drops the connection.
-        handlers.setdefault(ValueError, handlers[Exception])
+        handlers[ValueError], layer = handlers[Exception], app.middleware_stack
+        # The layers may be built already. To build them again would lose their metrics.
+        while layer := getattr(layer, "app", None):
+            if hasattr(layer, "add_exception_handler"):
+                layer.add_exception_handler(ValueError, handlers[Exception])
     if client := getattr(app.state, "engine_client", None):
         client.generate = functools.partial(_generate, client, client.generate)
     return original(app, *args, **kwargs)

@@ -11,6 +11,16 @@
       File "/vllm-workspace/vllm_ascend/worker/v2/sample/gumbel.py", line 110, in gumbel_sample
     LaunchError: grid should be less than 65536!
 
+- origin: vllm-ascend 0.35 on the mocked 310P, a request for prompt logprobs
+  machine: --vllm 0.35.0 --vllm-ascend 0.35.0rc1 --device 310p
+  cured_by: [v2_logprobs_310p]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/worker/gpu/model_runner.py", line 2344, in sample_tokens
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/prompt_logprob.py", line 163, in compute_prompt_logprobs
+      File "/vllm-workspace/vllm/v1/worker/gpu/sample/prompt_logprob.py", line 278, in get_prompt_logprobs_token_ids
+    TypeError: 'function' object is not subscriptable
+
 - origin: vllm-ascend 0.18 on the mocked 910B, top-k for 8 rows
   machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
   cured_by: [v2_top_k_top_p]
