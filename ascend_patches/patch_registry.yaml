@@ -1415,12 +1415,11 @@ patches:
     symptom: >-
       `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
       too long, or bans every token once a grammar has finished. With a stop id outside the
-      vocabulary, it kills the server or changes another request's logits. Before vLLM 0.29, it also
-      lets a request run past the model's length. With async scheduling, it lasts too long once
-      another request with penalties or bad words has joined.
+      vocabulary, it kills the server or changes another request's logits. With async scheduling, it
+      lasts too long once another request with penalties or bad words has joined.
     why: >-
       The samplers ban stop tokens by a length that leaves draft tokens out, and whatever else is
-      banned. The patch counts each row's own length, lets a finished grammar or a full context
+      banned. The patch counts each row's own length, lets a finished grammar
       stop, and drops ids outside the vocabulary.
     upstream: https://github.com/vllm-project/vllm/pull/53665
     remove_when: No release with the V1 runner is in use, and the 310P's V2 sampler has min_tokens.
@@ -1499,12 +1498,6 @@ patches:
         vllm: "<0.17"
         params: [self, logits, sampling_metadata, metadata]
         wrap: ascend_patches.features.min_tokens.v1:process_drafts
-      - target: vllm.v1.core.sched.utils:check_stop
-        vllm: "<0.29"
-        params: [request, max_model_len]
-        value: ascend_patches.features.min_tokens.scheduler:stop_when_it_must
-        optional: true
-        uses: ["vllm.v1.request:Request.{num_tokens, output_token_ids, sampling_params}"]
       - target: vllm.v1.worker.gpu.sample.sampler:Sampler.add_request
         vllm: ">=0.15"
         when: [v2_states_take_tensors]
@@ -1542,6 +1535,33 @@ patches:
         when: [310p_v2_has_options]
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos]
         wrap: ascend_patches.features.min_tokens.v2_310p:apply_postprocess
+
+  # Apart from min_tokens, since an engine with several ranks loads no sampler where it schedules.
+  - id: min_tokens_end
+    since: "0.3"
+    effect: output
+    summary: a request short of min_tokens ends when it must
+    options: [min_tokens]
+    symptom: >-
+      A request that is short of `min_tokens` runs on after its grammar has finished, or past the
+      model's length.
+    why: >-
+      The scheduler ends no such request, whatever the reason. The patch lets a full context, or a
+      stop token that the sampler had to give, end it.
+    upstream: https://github.com/vllm-project/vllm/pull/53665
+    remove_when: vLLM 0.29 is the oldest in use.
+    restart: It acts in the scheduler, not in the workers.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.29"
+        reason: this release's scheduler ends such a request itself
+    uses:
+      - vllm.sampling_params:SamplingParams.{min_tokens, all_stop_token_ids}
+      - vllm.v1.request:Request.{num_tokens, output_token_ids, sampling_params}
+    targets:
+      - target: vllm.v1.core.sched.utils:check_stop
+        params: [request, max_model_len]
+        value: ascend_patches.features.min_tokens.scheduler:stop_when_it_must
 
   - id: v1_logprobs
     since: "0.2"

@@ -67,8 +67,11 @@ def _cases(device: torch.device) -> Iterator[Case]:
     for runner, make in drivers_in_use(v2_when="v2_has_min_tokens").items():
         for name, row, expected, options in table:
             yield Case(f"{runner}: {name}", partial(_compare, make, device, row, expected, options))
+
+
+def _end_cases(device: torch.device) -> Iterator[Case]:
     yield Case("a finished grammar ends the request", partial(_end_early, 2, 64))
     yield Case("so does the model's length", partial(_end_early, 0, 4))
 
 
-CHECKS = {"min_tokens": Check(_cases)}
+CHECKS = {"min_tokens": Check(_cases), "min_tokens_end": Check(_end_cases)}

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ascend_patches.core import runtime
+
 
 def stop_when_it_must(original: Callable[[Any, int], bool]) -> Callable[[Any, int], bool]:
     """Not a `wrap`, which costs more, since this runs for every token."""
@@ -17,6 +19,7 @@ def stop_when_it_must(original: Callable[[Any, int], bool]) -> Callable[[Any, in
             or request.output_token_ids[-1] in params.all_stop_token_ids
         ):
             return original(request, max_model_len)
+        runtime.count_call("min_tokens_end")
         params.min_tokens = 0
         try:
             return original(request, max_model_len)

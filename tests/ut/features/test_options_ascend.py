@@ -31,11 +31,13 @@ FAULTS = {
         "V1: long enough after a draft token": "<0.31",
         "V1: a finished grammar": "<0.29",
         "V1: a stop id outside the vocabulary": "<0.31",
-        "a finished grammar ends the request": "<0.29",
-        "so does the model's length": "<0.29",
         "V2: just long enough": ">=0.15,<0.20",
         "V2: a finished grammar": ">=0.25,<0.29",
         "V2: a stop id outside the vocabulary": ">=0.25,<0.31",
+    },
+    ("910b", "min_tokens_end"): {
+        "a finished grammar ends the request": "<0.29",
+        "so does the model's length": "<0.29",
     },
     ("310p", "min_tokens"): {
         "V1: a finished grammar": "<0.29",
