@@ -8,6 +8,7 @@ an option takes over 1.2 times the release's time.
 """
 
 import argparse
+import ctypes
 import gc
 import json
 import logging
@@ -29,6 +30,7 @@ from packaging.version import Version
 LIMIT = 1.2
 VOCABULARY = 151_936  # of the model that admits; the step's is an argument
 REQUESTS, DRAFTS = 64, 3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of glibc
 _BLOCK = 128  # of the prefix cache
 _ROUNDS, _LEAST_SECONDS = 7, 0.01
 Options = dict[str, Any]
@@ -171,7 +173,8 @@ def step(options: Options, vocabulary: int, drafts: int) -> Work:
     seeded = torch.Generator().manual_seed(0)
     # In fp32, since a CPU only imitates fp16.
     logits = 3 * torch.randn(driver.step_rows, vocabulary, generator=seeded)
-    return lambda: driver.step(logits.clone())
+    fresh = torch.empty_like(logits)
+    return lambda: driver.step(fresh.copy_(logits))
 
 
 def _runner() -> Any:
@@ -232,7 +235,8 @@ def _rows(names: list[str]) -> Iterator[tuple[str, str, list[tuple[str, int, int
             ("step with draft tokens", in_step, DRAFTS),
         ):
             sizes = [usual, 10 * usual] if usual > 1 else [usual]
-            if usual:
+            # With draft tokens the V1 runner has neither of these, so there is no time to compare.
+            if usual and not (drafts and _runner() == "v1" and name in ("min_p", "logit_bias")):
                 yield name, part, [(name, size, drafts) for size in sizes]
 
 
@@ -254,6 +258,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         processor = _input_processor(Path(folder))
     gc.freeze()
+    # Or the time of a large tensor is that of its page faults, in one fork and not in the other.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     for patched in (False, True):
         ours, theirs = multiprocessing.Pipe()
         settings = (theirs, patched, processor, args.vocabulary)

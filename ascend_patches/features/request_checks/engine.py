@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ascend_patches.features.request_checks import front_end
+from ascend_patches.features.request_checks import front_end, values
 
 Function = Callable[..., Any]
 
@@ -31,6 +31,8 @@ def guarded(original: Function) -> Function:
         params = request.sampling_params
         if params is not None and not _take_mark(params) and front_end.is_on():
             front_end.check_as_sent(self, params)
+            vocab = self.vllm_config.model_config.get_vocab_size()
+            front_end.refuse(values.in_bias_ids(params, vocab), self)
             front_end.check_as_processed(self, request)
         return original(self, request)
 

@@ -38,11 +38,16 @@ def in_numbers(params: Any, vocab: int) -> Errors:
 def in_ids(params: Any, vocab: int) -> Errors:
     # Without min_tokens a stray stop id is harmless, and clients of several models send them.
     stops = ["stop_token_ids"] if params.min_tokens else []
-    for name in ("allowed_token_ids", "logit_bias", "logprob_token_ids", *stops):
+    for name in ("allowed_token_ids", "logprob_token_ids", *stops):
         if ids := getattr(params, name, None):
             yield from _in_tokens(name, ids, vocab)
     if len(getattr(params, "logprob_token_ids", None) or ()) > vocab:
         yield "logprob_token_ids", "is longer than the vocabulary. Name each id once"
+
+
+def in_bias_ids(params: Any, vocab: int) -> Errors:
+    """vLLM's Python front end checks these itself."""
+    return _in_tokens("logit_bias", params.logit_bias or (), vocab)
 
 
 def in_prompt(tokens: Any, vocab: int) -> Errors:
@@ -90,7 +95,7 @@ def _largest(type_code: str, values: Collection[Any]) -> float:
         packed = array(type_code, values if isinstance(values, list) else list(values))
     except (TypeError, OverflowError):
         return np.nan
-    return float(np.frombuffer(packed, type_code).max(initial=0))
+    return packed[np.frombuffer(packed, type_code).argmax()] if packed else 0
 
 
 def _outside(stray: Any, vocab: int) -> str:

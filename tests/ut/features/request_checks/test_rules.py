@@ -36,6 +36,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
     errors = [
         *values.in_numbers(params, 2000),
         *values.in_ids(params, 2000),
+        *values.in_bias_ids(params, 2000),
         *values.in_bans(params, words, stops),
         *support.in_options(params, engine),
         *support.in_sizes(params, words, stops, engine),
@@ -56,6 +57,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (V1, "temperature", float("nan"), 0, {}),
         (V1, "repetition_penalty", 1e-300, 1e-3, {}),
         (V1, "logit_bias", {1: -1e39, 2: 1e39}, {np.int64(1): np.float32(2)}, {}),
+        (V1, "logit_bias", {2000: 1}, {1999: 1}, {}),
         (V1, "seed", 1.5, 2**64, {}),
         (V1, "logprobs", 2001, -1, {}),
         (V1, "max_tokens", 1.5, 10**12, {}),
