@@ -1,0 +1,1 @@
+"""Where requests start, pause and end: the schedulers, the engine core and the drafters."""

@@ -1,0 +1,139 @@
+"""An answer and its logprobs are exact near the limit, and through a reset or a preemption."""
+
+from collections import deque
+
+import pytest
+
+from tests.support.patched_host import on_patched_host
+from tests.ut.features.scheduling.sweep import Ask, Case, faults, pause, reset
+
+pytestmark = pytest.mark.vllm_ascend("<0.27")
+
+
+def run(cases, drafts=None, *, without=(), chip="310p", **arguments):
+    return on_patched_host(chip, faults, cases, drafts, without=without, **arguments)
+
+
+def short(count, **options):
+    return {"max_tokens": count, **options}
+
+
+def disturbed(event, steps):
+    """In a decode, beside a request at the limit; in each chunk of a prompt; and twice in a row."""
+    scored = short(6, prompt_logprobs=0)
+    return [
+        *(Case([Ask(5, step, 0, short(14)), Ask(60, 2)], {step: event}) for step in steps),
+        *(Case([Ask(20, step, 0, scored)], {step: event}, budget=8) for step in steps),
+        Case([Ask(5, 1, 0, scored)], {1: event, 2: event}),
+    ]
+
+
+NEAR_THE_LIMIT = [Case([Ask(length, last)]) for length in range(56, 64) for last in (3, 4)]
+CROWD = Case([Ask(5, 1, 0, short(22)), *(Ask(n, n % 13, n // 59) for n in range(54, 64, 2))])
+CUT_SHORT = [Case([Ask(3, n, 0, short(9)), Ask(2, n + 2, 0, short(9))], budget=n) for n in (2, 6)]
+
+
+def test_eagle_with_a_short_head_near_the_limit_and_through_resets():
+    cases = [*NEAR_THE_LIMIT, CROWD, *CUT_SHORT, *disturbed(reset, (1, 2, 3))]
+    assert run(cases, "eagle", drafter_length=32) == {}
+
+
+def test_ngrams_near_the_limit():
+    assert run([*NEAR_THE_LIMIT[::2], CROWD], "ngram") == {}
+
+
+@pytest.mark.vllm_ascend("==0.13.*")
+def test_without_the_patch_ngrams_overrun_the_row():
+    (fault,) = run([Case([Ask(58)])], "ngram", without=["length_limit"]).values()
+    assert "could not broadcast" in fault
+
+
+@pytest.mark.vllm_ascend("==0.23.*")
+def test_without_the_patch_eagle_hangs_or_dies_on_the_310p():
+    cases = [Case([Ask(57, 3)]), Case([Ask(58, 3)]), Case([Ask(62, 1)])]
+    found = run(cases, "eagle", drafter_length=62, without=["length_limit"])
+    assert "never ends" in found[0]
+    assert "in embedding" in found[1]
+    assert "index 62 is out of bounds" in found[2]
+
+
+@pytest.mark.vllm_ascend("==0.18.*")
+def test_without_the_patch_a_request_that_misses_a_step_kills_the_engine():
+    (fault,) = run([Case([Ask(59, 3)])], "eagle", without=["draft_placeholders"]).values()
+    assert "in embedding" in fault
+
+
+SEEDED = Ask(5, 0, 0, short(8, seed=3, temperature=1.0))
+PAUSES = [Case([SEEDED]), Case([SEEDED], {1: reset}), *disturbed(pause, (1, 3))]
+
+
+@pytest.mark.vllm_ascend(">=0.18")
+def test_a_pause_changes_nothing_and_a_reset_keeps_a_seeded_answer():
+    assert run([*PAUSES, *disturbed(reset, (3,))]) == {}
+
+
+@pytest.mark.vllm_ascend("==0.26.*")
+def test_without_the_patch_a_reset_changes_a_seeded_answer_and_loses_prompt_logprobs():
+    found = run([*PAUSES[:2], *disturbed(reset, (3,))], without=["pause_and_reset"])
+    assert "other tokens" in found[1]
+    assert "prompt logprobs" in found[3]
+
+
+@pytest.mark.vllm_ascend("==0.23.*")
+def test_an_embedding_of_the_whole_length():
+    cases = [Case([Ask(64, 1, 0, {"task": "embed"})], budget=budget) for budget in (21, 32, 64)]
+    assert run(cases, runner="pooling") == {}
+
+
+def queue_three_steps(core):
+    """As with three pipeline stages."""
+    core.batch_queue_size, core.batch_queue = 3, deque(maxlen=3)
+
+
+def preempted(events):
+    """Both requests need a second block, and there is one."""
+    asks = [[Ask(124, 1, 0, short(n)), Ask(123, 5, 0, short(12))] for n in (5, 6, 12)]
+    return [Case(each, events) for each in asks]
+
+
+FEW_BLOCKS = {"max_model_len": 140, "num_gpu_blocks_override": 4}
+RECOMPUTE = {"scheduler_cls": "vllm_ascend.core.recompute_scheduler.AsyncRecomputeScheduler"}
+ONE_TOKEN_JOINS = [Case([Ask(1, 1), Ask(1, 2, joins)]) for joins in (1, 2)]
+
+
+def on(release, *values, id):
+    return pytest.param(*values, marks=pytest.mark.vllm_ascend(f"=={release}.*"), id=id)
+
+
+@pytest.mark.parametrize(
+    ("patch", "cases", "arguments", "fault"),
+    [
+        on(
+            "0.23",
+            "waiting_requests",
+            preempted({0: queue_three_steps}),
+            FEW_BLOCKS,
+            "wrong tokens",
+            id="pipeline",
+        ),
+        on(
+            "0.26",
+            "waiting_requests",
+            preempted({}),
+            FEW_BLOCKS | RECOMPUTE,
+            "placeholders >= 0",
+            id="recompute",
+        ),
+        on(
+            "0.26",
+            "length_limit",
+            ONE_TOKEN_JOINS,
+            {"drafts": "eagle", "max_model_len": 4},
+            "scheduled > 0",
+            id="padding",
+        ),
+    ],
+)
+def test_a_fault_of_one_scheduler(patch, cases, arguments, fault):
+    assert fault in str(run(cases, without=[patch], **arguments))
+    assert run(cases, **arguments) == {}
