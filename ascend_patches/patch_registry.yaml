@@ -1461,6 +1461,198 @@ patches:
         params: [self, logits, ...]
         wrap: ascend_patches.features.drafts.bounds:trim_noise
 
+  - id: length_limit
+    since: "0.3"
+    effect: crash
+    summary: a request can run up to the length limit
+    errors:
+      - "could not broadcast input array from shape && ngram_proposer.py"
+    symptom: >-
+      A request that comes near `max_model_len` kills the server or never ends: with n-gram draft
+      tokens, with EAGLE or MTP on the 310P, or as an embedding of exactly that length. An EAGLE head
+      with fewer positions than the model fails once a request outgrows it.
+    why: >-
+      The n-gram drafter writes past the request's row. The 310P subtracts rejected draft tokens
+      twice, so it drops a short step's tokens or attends to too few. The scheduler pads a request
+      past the limit, and keeps a place for a token that an embedding never has. The patch corrects
+      each count, and lengthens the drafter's rotary table.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/spec_decode/ngram_proposer.py
+    remove_when: vLLM 0.32 is the oldest in use.
+    notes: A drafter whose rotary embedding depends on its length, as with YaRN, is not lengthened.
+    restart: The engine builds its scheduler and its drafter at the start.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.32"
+        reason: this release keeps requests within the limit itself
+    uses:
+      - vllm.v1.core.sched.scheduler:Scheduler.{vllm_config, max_model_len, num_spec_tokens,
+        _select_waiting_queue_for_scheduling, _make_cached_request_data}
+      - vllm.v1.core.sched.request_queue:RequestQueue.peek_request
+      - vllm.v1.request:Request.num_tokens
+      - vllm.config.vllm:VllmConfig.model_config
+      - vllm.config.model:ModelConfig.{runner_type, max_model_len, hf_config}
+      - vllm.config.speculative:SpeculativeConfig.{draft_model_config, target_model_config}
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{use_async_spec_decode, input_batch,
+        requests, optimistic_seq_lens_cpu}
+      - vllm_ascend.worker.model_runner_v1:NPUModelRunner.{discard_request_indices,
+        num_discarded_requests}
+      - vllm.v1.worker.gpu_input_batch:{InputBatch.num_computed_tokens_cpu, InputBatch.num_reqs,
+        InputBatch.req_ids, CachedRequestState.num_tokens}
+      - vllm.v1.utils:CpuGpuBuffer.{np, copy_to_gpu}
+    targets:
+      - target: &scheduler_class vllm.config.scheduler:SchedulerConfig.get_scheduler_cls
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:embed_whole_length
+      - target: *scheduler_class
+        vllm: ">=0.25,<0.29"
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:pad_only_with_room
+      - target: vllm.config.speculative:SpeculativeConfig.__post_init__
+        vllm: "<0.27"
+        params: [self]
+        wrap: ascend_patches.features.scheduling.length:lengthen_drafter
+      - target: vllm_ascend.spec_decode.ngram_proposer:NgramProposer.generate_token_ids
+        vllm_ascend: "<0.16"
+        params: [self, valid_sampled_token_ids, ...]
+        wrap: ascend_patches.features.scheduling.length:propose_ngrams
+        optional: true
+      - target: vllm_ascend.spec_decode.ngram_proposer:AscendNgramProposer.propose
+        vllm_ascend: ">=0.16,<0.24"
+        vllm: "<0.24"
+        params: [self, sampled_token_ids, ...]
+        wrap: ascend_patches.features.scheduling.length:propose_ngrams
+        optional: true
+      - target: vllm_ascend._310p.model_runner_310p:NPUModelRunner310._prepare_inputs
+        vllm_ascend: ">=0.23,<0.31"
+        device: [310p]
+        params: [self, scheduler_output, num_scheduled_tokens]
+        wrap: ascend_patches.features.scheduling.length:prepare_inputs_310p
+        optional: true
+
+  - id: draft_placeholders
+    since: "0.3"
+    effect: crash
+    summary: a draft token of -1 is rejected, and never reaches the model
+    symptom: >-
+      With EAGLE or MTP, a request that misses a step, as happens near the length limit, kills the
+      server in the embedding. At a temperature above 0 it can lose a token.
+    why: >-
+      The scheduler writes -1 for draft tokens, and the runner fills them in only for requests of the
+      step before. The model and the rejection sampler use -1 as an index. The patch gives them
+      token 0, and ends the step's output there.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.21.0rc1/vllm_ascend/sample/rejection_sampler.py
+    remove_when: vllm-ascend 0.21 is the oldest in use.
+    needs: [vllm_ascend]
+    skip:
+      - vllm_ascend: ">=0.21"
+        reason: this vllm-ascend hides and rejects the placeholders itself
+    uses:
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.input_ids
+      - vllm.v1.utils:CpuGpuBuffer.gpu
+      - vllm.v1.sample.metadata:SamplingMetadata.all_greedy
+    targets:
+      - target: vllm_ascend.sample.rejection_sampler:rejection_sample
+        params: [draft_token_ids, num_draft_tokens, max_spec_len, cu_num_draft_tokens, draft_probs, ...]
+        wrap: ascend_patches.features.scheduling.placeholders:rejection_sample
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._calc_spec_decode_metadata
+        params: [self, num_draft_tokens, ...]
+        wrap: ascend_patches.features.scheduling.placeholders:hide_from_model
+        optional: true
+
+  - id: pause_and_reset
+    since: "0.3"
+    effect: output
+    summary: a pause or a cache reset loses no token
+    errors:
+      - "assert not prompt_logprobs_tensors"
+    symptom: >-
+      After `reset_prefix_cache(reset_running_requests=True)`, or a pause or sleep with
+      `mode="keep"`, answers lack tokens, with no error. Prompt logprobs are lost, or kill the
+      server, and a seeded answer changes. After `wake_up(["weights"])`, requests run without their
+      KV cache.
+    why: >-
+      A reset throws away the results of steps that are under way, and counts them wrongly. The patch
+      lets those steps finish first. It also keeps the scheduler paused until all memory is back.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/v1/core/sched/async_scheduler.py
+    remove_when: vLLM 0.34 is the oldest in use.
+    restart: It acts in the engine core.
+    needs: [ascend]
+    skip:
+      - vllm: ">=0.34"
+        reason: this release has only the V2 runner, which computes again what a reset throws away
+    uses:
+      - vllm.v1.engine.core:EngineCore.{batch_queue, scheduler, resume_scheduler, model_executor}
+      - vllm.v1.core.sched.scheduler:Scheduler.{running, update_from_output}
+      - vllm.v1.request:Request.discard_latest_async_tokens
+      - vllm.v1.executor.abstract:Executor.is_sleeping
+    watches: [vllm.v1.engine.core:EngineCore.step_with_batch_queue]
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.reset_prefix_cache
+        params: [self, reset_running_requests, reset_connector]
+        wrap: ascend_patches.features.scheduling.pause:reset_prefix_cache
+      - target: vllm.v1.engine.core:EngineCore.wake_up
+        vllm: ">=0.17,<0.24"
+        params: [self, tags]
+        wrap: ascend_patches.features.scheduling.pause:wake_up
+
+  - id: waiting_requests
+    since: "0.3"
+    effect: crash
+    summary: a waiting or preempted request starts, and not too soon
+    errors:
+      - "assert len(scheduled_loras) <= self.lora_config.max_loras"
+      - "assert request.num_output_placeholders >= 0 && recompute_scheduler.py"
+    symptom: >-
+      With balanced scheduling or dynamic batches, a request with a grammar never starts. With LoRA
+      and pipeline stages or draft tokens, more adapters run than `max_loras`, and the server dies.
+      A preemption kills vllm-ascend 0.26's recompute scheduler, and with three or more pipeline
+      stages it can repeat a token.
+    why: >-
+      vLLM puts a request with a grammar in a queue that those schedulers never read, counts only one
+      step's adapters, and loses count of a preempted request's pending tokens. The patch uses the
+      queue that is read, counts all running adapters, and resumes a request once its tokens are back.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.33.0/vllm/v1/core/sched/scheduler.py
+    remove_when: vLLM 0.33, which counts all adapters, is the oldest in use.
+    restart: The engine builds its scheduler at the start.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: "<0.18"
+        reason: "no such target: this release's scheduler has other queues"
+      - vllm: ">=0.31"
+        reason: "no such target: this release's scheduler has other queues"
+    uses:
+      - vllm.v1.core.sched.scheduler:Scheduler.{running, waiting, lora_config,
+        _enqueue_waiting_request, _select_waiting_queue_for_scheduling, _make_cached_request_data,
+        _preempt_request, schedule, max_num_running_reqs, parallel_config}
+      - vllm.config.parallel:ParallelConfig.pipeline_parallel_size
+      - vllm.v1.core.sched.request_queue:RequestQueue.{add_request, peek_request}
+      - vllm.v1.request:Request.{lora_request, num_output_placeholders}
+      - vllm.lora.request:LoRARequest.lora_int_id
+      - vllm.config.lora:LoRAConfig.max_loras
+    targets:
+      - target: *scheduler_class
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:count_idle_adapters
+      - target: *scheduler_class
+        vllm: "<0.27"
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:resume_after_results
+      - target: vllm_ascend.patch.platform.patch_balance_schedule:BalanceScheduler.__init__
+        vllm_ascend: "<0.22"
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.schedulers:keep_one_queue
+        optional: true
+      - target: vllm_ascend.core.scheduler_dynamic_batch:SchedulerDynamicBatch.__init__
+        vllm_ascend: "<0.22"
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.schedulers:keep_one_queue
+        optional: true
+      - target: vllm_ascend.core.recompute_scheduler:RecomputeScheduler.__init__
+        vllm_ascend: "==0.26.*"
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.schedulers:keep_pending_tokens
+        optional: true
+
   - id: v1_reduce_sample
     since: "0.2"
     effect: output
