@@ -8,11 +8,11 @@ import numpy as np
 _PLAIN_ROPE = ("default", "linear", "llama3")
 
 
-def propose_ngrams(
-    original: Any, self: Any, sampled: list[list[int]], *args: Any, **kwargs: Any
-) -> Any:
+def propose_ngrams(original: Any, self: Any, sampled: Any, *args: Any, **kwargs: Any) -> Any:
     """The drafter stores the step's tokens again, after the end. One token always fits there."""
-    return original(self, [tokens[:1] for tokens in sampled], *args, **kwargs)
+    if isinstance(sampled, list):  # beside a later vLLM, 0.23 takes a count first, and is right
+        sampled = [tokens[:1] for tokens in sampled]
+    return original(self, sampled, *args, **kwargs)
 
 
 def prepare_inputs_310p(
