@@ -1491,6 +1491,7 @@ patches:
       - vllm.v1.request:Request.num_tokens
       - vllm.config.vllm:VllmConfig.model_config
       - vllm.config.model:ModelConfig.{runner_type, max_model_len, hf_config}
+      - transformers:PretrainedConfig.{rope_parameters, max_position_embeddings}
       - vllm.config.speculative:SpeculativeConfig.{draft_model_config, target_model_config}
       - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{use_async_spec_decode, input_batch,
         requests, optimistic_seq_lens_cpu}
@@ -1518,8 +1519,7 @@ patches:
         optional: true
       - target: vllm_ascend.spec_decode.ngram_proposer:AscendNgramProposer.propose
         vllm_ascend: ">=0.16,<0.24"
-        vllm: "<0.24"
-        params: [self, sampled_token_ids, ...]
+        params: [self, ...]
         wrap: ascend_patches.features.scheduling.length:propose_ngrams
         optional: true
       - target: vllm_ascend._310p.model_runner_310p:NPUModelRunner310._prepare_inputs
@@ -1533,6 +1533,7 @@ patches:
     since: "0.3"
     effect: crash
     summary: a draft token of -1 is rejected, and never reaches the model
+    errors: ["index out of range in self && vocab_parallel_embedding.py"]
     symptom: >-
       With EAGLE or MTP, a request that misses a step, as happens near the length limit, kills the
       server in the embedding. At a temperature above 0 it can lose a token.

@@ -31,6 +31,34 @@
       File "/vllm-workspace/vllm/v1/worker/gpu/sample/penalties.py", line 200, in apply_penalties
     LaunchError: grid should be less than 65536!
 
+- origin: vllm-ascend 0.23 on the mocked 310P, n-gram draft tokens near the length limit
+  machine: --vllm 0.23.0 --vllm-ascend 0.23.0 --device 310p
+  cured_by: [length_limit]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/worker/model_runner_v1.py", line 1683, in propose_draft_token_ids
+      File "/vllm-workspace/vllm_ascend/spec_decode/ngram_proposer.py", line 58, in propose
+    ValueError: could not broadcast input array from shape (4,) into shape (1,)
+
+- origin: vllm-ascend 0.18 on the mocked 310P, EAGLE and a request that missed a step
+  machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 310p
+  cured_by: [draft_placeholders]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/ops/vocab_parallel_embedding.py", line 199, in _forward_origin
+      File "/vllm-workspace/vllm/model_executor/layers/vocab_parallel_embedding.py", line 72, in embedding
+    IndexError: index out of range in self
+
+- origin: vllm-ascend 0.26 on the mocked 310P, a preemption in the recompute scheduler
+  machine: --vllm 0.26.0 --vllm-ascend 0.26.0rc1 --device 310p
+  cured_by: [waiting_requests]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/core/recompute_scheduler.py", line 1054, in update_from_output
+      File "/vllm-workspace/vllm_ascend/patch/platform/patch_async_scheduler.py", line 21, in _update_request_with_output
+        assert request.num_output_placeholders >= 0
+    AssertionError
+
 - origin: vLLM 0.26 under the 910B's launch rules, bad words for 512 rows
   machine: --vllm 0.26.0 --device 910b
   cured_by: [v2_bad_words, launch_grid]
