@@ -31,12 +31,42 @@ conditions:
   # vllm-ascend 0.31 to 0.34 were never published, so their V1 sampler is unknown.
   ascend_v1_is_known: {vllm_ascend: "<0.31"}
   ascend_ignores_async_outputs: {vllm_ascend: "<0.19"}
+  # Our kernels stay off an unknown chip, but the release's run there, and so need their fixes.
+  release_runs_its_kernels: {device: [910b, 910c, "950", "960", unknown, cuda]}
   v1_exists: {vllm: "<0.34"}
   v1_has_chosen_logprobs: {vllm: ">=0.20"}
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
+  # request_checks refuses what a release with one of these would ignore, or die of.
+  drafts_ignore_min_p_and_bias: {vllm: "<0.14"}
+  # vLLM means to refuse this, but asks before the words have their tokens.
+  async_drafts_ignore_bad_words: {vllm: "<0.14"}
+  v1_holds_no_thinking_budgets:
+    vllm: "<0.21"
+    reason: "no such target: this release's batch holds no thinking budgets"
+  v2_has_no_bias: {vllm: "<0.15"}
+  v2_has_no_chosen_logprobs: {vllm: "<0.26"}
+  v2_has_no_thinking_budgets: {vllm: "<0.28"}
+  v2_drafts_lack_chosen_ids: {vllm: ">=0.27,<0.34"}
+  # Later front ends count them, against limits that can be set.
+  bad_words_go_uncounted: {vllm: "<0.28"}
+  bad_tokens_go_uncounted: {vllm: "<0.35"}
+  client_errors_have_a_class: {vllm: ">=0.27"}
+  ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
+  310p_v2_is_only_greedy:
+    when: [310p_has_its_own_v2]
+    vllm_ascend: "<0.28"
+    reason: on the 310P this vllm-ascend's V2 sampler is only greedy
+  310p_v2_has_no_options: {when: [310p_has_its_own_v2], vllm_ascend: "<0.35"}
+  # request_checks watches that sampler, so `drift` reports the release in which this may end.
+  310p_v2_lacks_extras: {when: [310p_has_its_own_v2]}
+  v2_has_min_tokens: {vllm_ascend: ">=0.15"}
+  v2_is_mature: {vllm: ">=0.25"}
+  ascend_has_a_rank_kernel: {vllm_ascend: "<0.31"}
+  # The releases between these two refuse logprob_token_ids with draft tokens.
+  v2_drafts_ignore_chosen_ids: {vllm: ">=0.26,<0.27"}
+  v2_drafts_score_chosen_ids: {vllm: ">=0.34"}
 
 patches:
-  # These come first so that they are innermost: a fix that wraps a sampler's entry still runs.
   - id: v1_step
     since: "0.2"
     effect: speed
@@ -271,25 +301,15 @@ patches:
       `_num_nans_kernel`, at `libdevice.isnan`.
     why: >-
       vLLM takes `libdevice` from torch inductor, which is CUDA's. The patch binds that name to
-      CANN's, and counts with a kernel whose grid does not grow with the batch.
+      CANN's, and counts in torch.
     upstream: https://github.com/vllm-project/vllm/blob/v0.26.0/vllm/v1/worker/gpu/metrics/logits.py
     remove_when: vLLM picks libdevice by platform, or vllm-ascend 0.26 is the oldest in use.
-    notes: Where triton-ascend is absent, the kernel finds a NaN by comparing it with itself.
-    operation: nan_count
     skip:
       - v1_is_forced
       - 310p_has_only_v1
       - 310p_has_its_own_v2
       - vllm_ascend: ">=0.26"
         reason: this vllm-ascend has fixed the NaN count itself
-    uses:
-      - &v2_warm_up
-        - vllm.v1.worker.gpu.states:RequestState.{total_len, vocab_size}
-        - vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu
-        - vllm.config.vllm:{_current_vllm_config, VllmConfig.model_config}
-        - vllm.config.model:ModelConfig.dtype
-      - vllm.v1.worker.gpu.sample.sampler:Sampler.{compute_nans, penalties_state}
-      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.req_states
     targets:
       - target: vllm.v1.worker.gpu.metrics.logits:get_num_nans
         params: [logits]
@@ -297,16 +317,11 @@ patches:
       - target: vllm.v1.worker.gpu.metrics.logits:libdevice
         needs: [cann_libdevice]
         value: ascend_patches.features.nan_count.v2:libdevice
-      - target: vllm.v1.worker.gpu.sample.sampler:Sampler.__init__
-        vllm: ">=0.17"
-        params: [self, ...]
-        wrap: ascend_patches.features.nan_count.v2:sampler_init
-        role: bookkeeping
-        optional: true
 
   - id: v2_penalties
     effect: crash
     summary: large batches with penalties run, and faster
+    options: [repetition_penalty, frequency_penalty, presence_penalty]
     errors:
       - "grid should be less than 65536 && worker/*/sample/penalties.py"
       - "coreDim is invalid && operator name is _penalties_kernel"
@@ -328,7 +343,11 @@ patches:
       - vllm.v1.worker.gpu.sample.penalties:_penalties_kernel
       - vllm.v1.worker.gpu.input_batch:_post_update_kernel
     uses:
-      - *v2_warm_up
+      - &v2_warm_up
+        - vllm.v1.worker.gpu.states:RequestState.{total_len, vocab_size}
+        - vllm.v1.worker.gpu.buffer_utils:StagedWriteTensor.gpu
+        - vllm.config.vllm:{_current_vllm_config, VllmConfig.model_config}
+        - vllm.config.model:ModelConfig.dtype
       - &v2_history
         - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, prompt_len}
         - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.{gpu, np}
@@ -368,6 +387,7 @@ patches:
   - id: v2_bad_words
     effect: output
     summary: bad words hold with draft tokens; large batches run
+    options: [bad_words]
     errors:
       - "grid should be less than 65536 && worker/*/sample/bad_words.py"
       - "coreDim is invalid && operator name is _bad_words_kernel"
@@ -455,6 +475,12 @@ patches:
         uses:
           - vllm.platforms:current_platform
           - vllm.platforms.interface:Platform.device_type
+      - &note_prompts
+        target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
+        params: [self]
+        wrap: ascend_patches.features.penalties.v1:make_sampling_metadata
+        role: bookkeeping
+        optional: true
       - &join_all_drafts
         target: vllm.v1.sample.sampler:Sampler._combine_outputs_with_spec_tokens
         params: [output_token_ids, spec_token_ids]
@@ -486,6 +512,7 @@ patches:
   - id: v1_rejection_penalties
     effect: output
     summary: draft tokens get their own penalties, and faster
+    options: [repetition_penalty, frequency_penalty, presence_penalty]
     errors:
       - "The size of tensor a (*) must match the size && /rejection_sampler.py*in apply_penalties"
       - "Cannot find option named 'Ascend310P && /rejection_sampler.py*in apply_penalties"
@@ -523,12 +550,14 @@ patches:
         role: bookkeeping
         optional: true
       - *warm_v1_penalties
+      - *note_prompts
       - *watch_outputs
       - *note_shard
 
   - id: v1_bad_words
     effect: output
     summary: bad words stay with their request, and are faster
+    options: [bad_words]
     symptom: >-
       On the V1 runner, steps with bad words are slow. On vLLM 0.13 with speculative decoding, one
       request's words are banned in another's output and appear in its own.
@@ -565,6 +594,7 @@ patches:
     notes: >-
       A batch with penalties or bad words waits for the last step's tokens, as it does in vLLM.
       vLLM 0.13 itself refuses penalties and bad words with both async scheduling and drafts.
+      Outputs are still filled in after `disable`, since `enable` could not fill the gaps.
     needs: [vllm_ascend]
     skip: [v1_is_gone]
     watches: [vllm.v1.worker.gpu_input_batch:InputBatch.update_async_output_token_ids]
@@ -579,6 +609,7 @@ patches:
         set_async_sampled_token_ids}
       - vllm.v1.sample.metadata:SamplingMetadata.{output_token_ids, spec_token_ids}
       - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.{draft_token_ids, num_draft_tokens}
+    after: [v1_grammar_mask]  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
         when: [ascend_ignores_async_outputs]
@@ -589,6 +620,7 @@ patches:
         when: [ascend_ignores_async_outputs]
         params: [self, logits, spec_decode_metadata]
         wrap: ascend_patches.features.history.async_scheduling:fill_outputs
+        role: bookkeeping
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         vllm_ascend: ">=0.14"
         params: [self, logits, spec_decode_metadata]
@@ -731,7 +763,8 @@ patches:
       rows of a 151,936 vocabulary), where a kernel's 32-bit offsets would wrap.
     needs: [grid_limit]
     uses:
-      - triton.runtime.jit:JITFunction.{arg_names, fn}
+      - triton.runtime.jit:JITFunction.{arg_names, fn, params}
+      - triton.runtime.jit:KernelParam.{is_constexpr, name}
     targets:
       - target: triton.runtime.jit:JITFunction.run
         params: [self, "*args", grid, warmup, "**kwargs"]
@@ -741,6 +774,7 @@ patches:
   - id: v1_noise_stream
     effect: output
     summary: no garbled output under load
+    options: [temperature]
     symptom: >-
       On the V1 runner, output is now and then garbled at a temperature above 0, under load, with
       no error. Greedy requests are never affected.
@@ -751,13 +785,13 @@ patches:
     remove_when: vllm-ascend 0.26 is the oldest in use, and its 310P sampler records the stream too.
     notes: >-
       The race needs a chip. The tests show, on a model of the allocator, that the memory is reused
-      before the read is ordered, and that the wait orders it. The 310P keeps the fault to 0.30.
+      before the read is ordered, and that the wait orders it. On the 310P it applies up to 0.30.
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip:
       - ascend_v1_is_gone
       - vllm_ascend: ">=0.26"
-        device: [910b, 910c, "950", unknown]
+        device: [910b, 910c, "950", "960", unknown]
         reason: this vllm-ascend records the stream itself
     uses:
       - vllm_ascend.utils:global_stream
@@ -774,6 +808,7 @@ patches:
   - id: v1_top_k_top_p
     effect: output
     summary: top-p with top-k keeps the right tokens
+    options: ["top_k && top_p"]
     symptom: >-
       On the V1 runner, a request with both top_k and top_p gets tokens that vLLM on a GPU never
       draws, with no error.
@@ -807,6 +842,7 @@ patches:
   - id: v1_draft_acceptance
     effect: output
     summary: draft tokens are accepted at the right rate
+    options: [temperature]
     symptom: >-
       With num_speculative_tokens of 3 or more and a temperature above 0, drafts are accepted too
       often and answers get worse, with no error.
@@ -835,6 +871,7 @@ patches:
   - id: v1_seeded_recovery
     effect: output
     summary: a seed gives the same tokens in any batch
+    options: [seed]
     symptom: >-
       Under speculative decoding, a request with a seed gives other tokens when other requests
       share its batch.
@@ -867,6 +904,7 @@ patches:
   - id: v1_seeded_310p
     effect: output
     summary: a seed gives the same tokens in any batch
+    options: [seed]
     symptom: >-
       On the 310P, a request with a seed gives other tokens when other requests come and go.
     why: >-
@@ -885,6 +923,8 @@ patches:
         reason: "no such target: this vllm-ascend has no sampler of its own for the 310P"
     uses:
       - vllm_ascend._310p.sample.sampler:_CPU_GENERATOR_CACHE_310P
+      - vllm.v1.worker.gpu_input_batch:CachedRequestState.generator
+    after: [v1_noise_stream]  # either order works
     targets:
       - target: vllm_ascend._310p.sample.sampler:_random_sample_310p
         vllm_ascend: "<0.26"
@@ -894,10 +934,16 @@ patches:
         vllm_ascend: ">=0.26"
         params: [generators]
         replace: ascend_patches.features.seeds.v1_310p:prepare_generators
+      - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
+        params: [self, request]
+        wrap: ascend_patches.features.seeds.host_generators:add_request
+        role: bookkeeping
+        optional: true
 
   - id: v2_top_k_top_p
     effect: crash
     summary: top-k and top-p run from 8 rows
+    options: [top_k, top_p]
     errors:
       - "_topk_topp_kernel && CompilationError"
       - "num_compute_units is not implemented && in apply_top_k_top_p_triton"
@@ -925,6 +971,7 @@ patches:
   - id: v2_draft_acceptance
     effect: output
     summary: draft tokens are accepted at the right rate
+    options: [temperature]
     symptom: >-
       On the V2 runner at a temperature above 0, the draft acceptance rate is near 100% and the
       output repeats itself or is nonsense, with no error.
@@ -936,7 +983,8 @@ patches:
     notes: >-
       With draft_sample_method=probabilistic, the token that replaces a rejected draft would
       be drawn with the very noise that chose the draft, which skews it. It gets noise of its own.
-    needs: [vllm_ascend, triton]
+    needs: [vllm_ascend]
+    when: [release_runs_its_kernels]
     operation: draft_acceptance
     skip:
       - vllm_ascend: "<0.20"
@@ -975,6 +1023,7 @@ patches:
   - id: v2_bad_words_310p
     effect: output
     summary: bad words ignore the prompt
+    options: [bad_words]
     symptom: >-
       On the 310P's V2 runner, a token is banned because the prompt ends with the start of a bad
       word, so the output differs from vLLM's on any other device, with no error.
@@ -1009,6 +1058,7 @@ patches:
       - "Too many stop tokens: *. The max size is"
       - "Too many bad words: *. The max number is"
       - "Unsupported sampling parameters on model runner v2 for 310P"
+      - "Structured output is not supported by model runner v2 on 310P"
       - "selected index k out of range && torch.topk(log"
     symptom: >-
       One odd request kills the server for everyone: a token id outside the vocabulary, a seed too
@@ -1029,21 +1079,23 @@ patches:
       - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
       - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._add_request_impl
-    uses:
+      - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
+    uses: &what_the_checks_read
+      - vllm.sampling_params:SamplingParams.extra_args
       - vllm.sampling_params:SamplingParams.{temperature, repetition_penalty, presence_penalty,
         frequency_penalty, top_k, top_p, min_p, seed, min_tokens, max_tokens, logprobs,
         prompt_logprobs, logprob_token_ids, logit_bias, allowed_token_ids, stop, stop_token_ids,
         all_stop_token_ids, bad_words, bad_words_token_ids, structured_outputs,
         thinking_token_budget, trace_decode_token_ids,
         prompt_logprob_token_ids, update_from_tokenizer}
-      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, model_config, tokenizer,
+      - vllm.v1.engine.input_processor:InputProcessor.{vllm_config, tokenizer,
         generation_config_fields}
       - vllm.v1.engine:EngineCoreRequest.{mm_features, prompt_embeds, prompt_token_ids,
         sampling_params}
       - vllm.config.vllm:VllmConfig.{additional_config, model_config, scheduler_config,
         speculative_config, use_v2_model_runner, watermark_config}
       - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
-        max_model_len}
+        max_model_len, skip_tokenizer_init}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
       - vllm.envs:VLLM_MAX_BAD_WORDS_TOTAL_TOKENS
@@ -1065,6 +1117,7 @@ patches:
     since: "0.2"
     effect: output
     summary: allowed_token_ids bind only their own request
+    options: [allowed_token_ids]
     symptom: >-
       On the V1 runner, a request with no options can say only another client's `allowed_token_ids`,
       or a request loses its own, with no error. Before vLLM 0.18, the option kills the server under
@@ -1074,6 +1127,7 @@ patches:
       through views of one tensor. The patch clears the vacated rows, and swaps copies.
     upstream: https://github.com/vllm-project/vllm/issues/43894
     remove_when: vLLM 0.31 is the oldest in use.
+    notes: The masks stay in order after `disable`, since `enable` could not put them back.
     needs: [vllm_ascend]
     skip:
       - vllm: ">=0.31"
@@ -1087,9 +1141,11 @@ patches:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.condense
         params: [self]
         wrap: ascend_patches.features.filters.allowed_tokens:condense
+        role: bookkeeping
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.swap_states
         params: [self, i1, i2]
         wrap: ascend_patches.features.filters.allowed_tokens:swap_states
+        role: bookkeeping
       - target: vllm.v1.sample.rejection_sampler:RejectionSampler.apply_logits_processors
         vllm: "<0.18"
         params: [self, logits, sampling_metadata, metadata]
@@ -1099,7 +1155,10 @@ patches:
     since: "0.2"
     effect: output
     summary: min_tokens holds exactly, with grammars and draft tokens
-    errors: ["IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"]
+    options: [min_tokens]
+    errors:
+      - "IndexError: index * is out of bounds for dimension 1 && logits_processor/builtin.py"
+      - "IndexError: index out of range in self && in step_with_batch_queue && in embed_input_ids"
     symptom: >-
       `min_tokens` is ignored (the 310P's V2 runner; draft tokens before vLLM 0.17), holds a token
       too long, or bans every token once a grammar has finished. With a stop id outside the
@@ -1119,7 +1178,7 @@ patches:
     needs: [vllm_ascend]
     skip:
       - vllm: ">=0.34"
-        device: [910b, 910c, "950", unknown]
+        device: [910b, 910c, "950", "960", unknown]
         reason: this release's V2 sampler gets min_tokens right itself
     watches: [vllm.v1.worker.gpu.sample.logit_bias:_bias_kernel]
     uses:
@@ -1140,6 +1199,13 @@ patches:
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.states:RequestState.{prompt_len, total_len}
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{req_states, vocab_size}
+    after:
+      - v1_async_history  # it corrects the outputs that this lists for a custom logits processor
+      # With these, either order works.
+      - v1_penalties
+      - v1_rejection_penalties
+      - v1_bad_words
+      - v1_allowed_tokens
     targets:
       - target: vllm.v1.sample.logits_processor:build_logitsprocs
         when: [v1_exists]
@@ -1228,6 +1294,7 @@ patches:
     since: "0.2"
     effect: output
     summary: logprobs follow their mode, ids and draft tokens
+    options: [logprobs, prompt_logprobs, logprob_token_ids]
     errors:
       - "only integer scalar arrays can be converted && in slice_request"
       - "shape mismatch: value tensor of shape * && in _get_logprobs_tensors"
@@ -1259,6 +1326,7 @@ patches:
       - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.target_logits_indices
       - vllm.v1.outputs:LogprobsTensors.{logprob_token_ids, logprobs}
       - vllm.v1.outputs:LogprobsLists.cu_num_generated_tokens
+    after: [min_tokens]  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         params: [self, logits, spec_decode_metadata]
@@ -1299,6 +1367,7 @@ patches:
     since: "0.2"
     effect: output
     summary: right ranks, and chosen logprobs with draft tokens
+    options: [logprobs, prompt_logprobs, logprob_token_ids]
     symptom: >-
       On the V2 runner under speculative decoding, `logprob_token_ids` are ignored (0.26), and a
       prompt can get more logprobs than it has tokens. The best token has rank 0 on the 310P, and on
@@ -1326,18 +1395,17 @@ patches:
       - vllm.v1.outputs:LogprobsTensors
     targets:
       - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler._get_logprobs_tensors
-        vllm: ">=0.26,<0.27"
+        when: [v2_drafts_ignore_chosen_ids]
         params: [self, input_batch, sampled, num_sampled, logits]
         wrap: ascend_patches.features.logprobs.v2:score_drafts
       - target: vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs
-        vllm: ">=0.25"
-        needs: [triton]
+        when: [v2_is_mature, release_runs_its_kernels]
         params: [self, logits_fn, hidden_states, input_batch, all_token_ids, num_computed_tokens,
                  prompt_lens]
         wrap: ascend_patches.features.logprobs.v2:score_prompts
       - target: vllm_ascend.worker.v2.sample.logprob:compute_topk_logprobs
         vllm_ascend: ">=0.19,<0.31"
-        needs: [triton]
+        when: [release_runs_its_kernels]
         params: [logits, num_logprobs, sampled_token_ids, ...]
         wrap: ascend_patches.features.logprobs.v2:rank_from_one
       - target: vllm_ascend._310p.worker.v2.sample.logprob:gather_logprobs
@@ -1349,6 +1417,7 @@ patches:
     since: "0.2"
     effect: output
     summary: thinking ends when its token budget is spent
+    options: [thinking_token_budget]
     symptom: >-
       On the V1 runner, `thinking_token_budget` is ignored, with no error. From vllm-ascend 0.27 it
       can end another request's thinking instead.
@@ -1364,8 +1433,7 @@ patches:
     skip:
       - v1_is_gone
       - ascend_v1_is_gone
-      - vllm: "<0.21"
-        reason: "no such target: this release's batch holds no thinking budgets"
+      - v1_holds_no_thinking_budgets
     watches: [vllm.v1.sample.sampler:Sampler.apply_logits_processors]
     uses:
       - vllm.sampling_params:SamplingParams.thinking_token_budget
@@ -1381,6 +1449,7 @@ patches:
       - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
+    after: [v1_seeded_310p, min_tokens]  # either order works
     targets:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]
@@ -1415,6 +1484,7 @@ patches:
       - vllm_ascend: "<0.26"
         device: [310p]
         reason: on the 310P this vllm-ascend draws by argmax, which always gives a real token
+    after: [v1_seeded_recovery]  # either order works
     targets:
       - target: vllm_ascend.sample.rejection_sampler:sample_recovered_tokens
         params: [max_spec_len, num_draft_tokens, cu_num_draft_tokens, draft_token_ids, draft_probs,
@@ -1702,6 +1772,9 @@ patches:
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.enable_reduce_sample
       - vllm_ascend.sample.sampler:AscendSampler.prepare_sampling
+    after:
+      - v1_grammar_mask  # the mask needs the gathered logits, and hides the grammar from those below
+      - v1_async_history  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens
         params: [self, grammar_output]
@@ -1748,6 +1821,7 @@ patches:
     since: "0.2"
     effect: output
     summary: a seed's tokens do not depend on the load
+    options: [seed]
     symptom: >-
       On the V1 runner, a request with a seed gives other tokens when its prompt takes several
       steps, or after it was preempted. So its tokens depend on the server's load.
@@ -1769,6 +1843,7 @@ patches:
       - vllm.v1.utils:CpuGpuBuffer.np
       - vllm_ascend.worker.model_runner_v1:NPUModelRunner.{discard_request_indices,
         num_discarded_requests}
+    after: [v1_logprobs]  # either order works
     targets:
       - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
         params: [self, logits, spec_decode_metadata]
@@ -1783,6 +1858,7 @@ patches:
     since: "0.2"
     effect: output
     summary: a seed's tokens do not depend on the load
+    options: [seed]
     symptom: >-
       On the 310P's V2 runner, a request with a seed gives other tokens when its prompt takes several
       steps, or after it was preempted. So its tokens depend on the server's load.
@@ -1791,18 +1867,19 @@ patches:
       again. While the prompt is read, the patch sets the generator by the length of the output.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/_310p/worker/v2/sampler.py
     remove_when: The 310P's V2 sampler draws by seed and position, as vLLM's does.
-    notes: A prompt that takes one step keeps its tokens. vllm-ascend 0.28 to 0.30 keep the fault.
+    notes: >-
+      From vllm-ascend 0.35, a prompt that takes one step keeps its tokens. Earlier releases draw on
+      the host, and need v1_seeded_310p too.
     device: [310p]
     needs: [vllm_ascend]
-    skip:
-      - vllm_ascend: "<0.35"
-        reason: "no such target: this vllm-ascend does not draw on the 310P itself"
+    skip: [310p_has_only_v1, 310p_v2_is_only_greedy]
     uses:
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{_source_generators, req_states}
       - vllm_ascend._310p.worker.v2.states:Ascend310PRequestState.prompt_len
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.input_batch:InputBatch.{idx_mapping_np, is_prefilling_np, prefill_len_np}
       - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+    after: [v2_step_310p]  # the step may draw without calling what it wraps
     targets:
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
         params: [self, logits, input_batch]
@@ -1816,6 +1893,7 @@ patches:
     since: "0.2"
     effect: crash
     summary: structured output works beside other requests
+    options: [structured_outputs]
     errors: ["apply_token_bitmask_inplace_cpu(): incompatible function arguments"]
     symptom: >-
       With the xgrammar that vLLM pins, a request with structured output kills the server as soon as
@@ -1838,6 +1916,7 @@ patches:
     since: "0.2"
     effect: output
     summary: structured output holds with reasoning and draft tokens
+    options: [structured_outputs]
     symptom: >-
       With a reasoning parser and speculative decoding, an answer now and then breaks its JSON schema
       or grammar, with no error. On vLLM 0.13 with async scheduling, it always does.
@@ -1902,34 +1981,131 @@ services:
         wrap: ascend_patches.server.worker:read_the_chip
         role: bookkeeping
 
+  - id: engine_checks
+    symptom: Another front end, such as vLLM's Rust one, lets through requests that kill the engine.
+    why: The engine core runs request_checks on each request that has not passed it.
+    needs: [vllm_ascend]
+    uses: *what_the_checks_read
+    # Before 0.14, an error in a request's preprocessing ends the thread that reads them all.
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.preprocess_add_request
+        vllm: ">=0.14"
+        params: [self, request]
+        value: ascend_patches.features.request_checks.engine:guarded
+        uses:
+          - vllm.v1.engine:EngineCoreRequest.{request_id, client_index}
+          - vllm.v1.engine.core:EngineCoreProc._handle_request_preproc_error
+      - target: vllm.v1.serial_utils:MsgpackDecoder.decode
+        vllm: ">=0.14"
+        params: [self, bufs]
+        value: ascend_patches.features.request_checks.engine:forgiving
+        uses:
+          - vllm.v1.serial_utils:MsgpackDecoder.decoder
+          - msgspec.msgpack:Decoder.type
+          - msgspec:Struct.__struct_fields__
+      - target: vllm.v1.engine.core:EngineCore._initialize_kv_caches
+        vllm: ">=0.22"
+        params: [self, vllm_config]
+        value: ascend_patches.features.request_checks.engine:checking_settings
+        uses: [vllm.envs:VLLM_USE_RUST_FRONTEND]
+
   - id: live_switch
     symptom: A patch can be turned off only by a restart.
     why: The engine takes `disable` and `enable` to all of its ranks between two steps.
     uses:
-      - vllm.v1.engine.core:EngineCoreProc.input_queue
-      - vllm.v1.engine.core:EngineCore.collective_rpc
-      - vllm.v1.engine.core:EngineCore.batch_queue
-      - vllm.v1.engine.core:EngineCore.model_executor
-      - vllm.v1.executor.ray_executor:RayDistributedExecutor.forward_dag
+      - &engine_reaches_ranks
+        - vllm.v1.engine.core:EngineCoreProc.input_queue
+        - vllm.v1.engine.core:EngineCore.{batch_queue, model_executor}
+        - vllm.v1.executor.abstract:Executor.collective_rpc
+        - vllm.v1.executor.ray_executor:RayDistributedExecutor.forward_dag
     targets:
       - target: &engine_has_started vllm.v1.engine.core:EngineCoreProc.process_input_sockets
         params: [self, ...]
         wrap: ascend_patches.server.engine:take_orders
         role: bookkeeping
-      - target: vllm.v1.engine.core:EngineCoreProc._handle_client_request
+      - &engine_takes_our_requests
+        target: vllm.v1.engine.core:EngineCoreProc._handle_client_request
         params: [self, request_type, request]
         wrap: ascend_patches.server.engine:handle_request
         role: bookkeeping
 
   - id: rank_reports
-    symptom: A front end cannot see what its ranks have patched.
-    why: The engine gathers their reports for the metrics.
-    uses: [vllm.v1.engine.core:EngineCore.collective_rpc]
+    symptom: A front end cannot see what its ranks have patched, and no rank can tell the others.
+    why: >-
+      The engine gathers their reports for the metrics. What an audit finds on one rank, it takes
+      out on all, between two steps.
+    uses:
+      - *engine_reaches_ranks
+      - vllm.v1.core.sched.interface:SchedulerInterface.has_requests
+      - vllm.v1.core.sched.scheduler:Scheduler.requests
+      - &engine_ends_requests
+        - vllm.v1.engine.core:{EngineCore.scheduler, EngineCoreProc.output_queue}
+        - vllm.v1.engine:{EngineCoreOutput, EngineCoreOutputs, FinishReason, FinishReason.ERROR}
+        - vllm.v1.request:{RequestStatus, RequestStatus.FINISHED_ERROR}
+        - vllm.v1.request:Request.{client_index, is_finished, request_id, sampling_params}
+        - vllm.v1.core.sched.interface:SchedulerInterface.finish_requests
+        - vllm.sampling_params:SamplingParams.temperature
     targets:
       - target: *engine_has_started
         params: [self, ...]
-        wrap: ascend_patches.server.engine:offer_reports
+        wrap: ascend_patches.server.rounds:start
         role: bookkeeping
+      - *engine_takes_our_requests
+
+  - id: refusals
+    symptom: A fix that cannot serve would leave its requests to code that is known to be wrong.
+    why: The front end refuses those requests, and the engine ends any that it has.
+    uses:
+      - *engine_reaches_ranks
+      - *engine_ends_requests
+      - *what_the_checks_read
+      - vllm.v1.engine.core_client:{MPClient.core_engines, AsyncMPClient._call_utility_async,
+        SyncMPClient.call_utility, InprocClient.engine_core}
+      - vllm.v1.engine.async_llm:AsyncLLM.{engine_core, vllm_config}
+      - vllm.v1.engine.llm_engine:LLMEngine.{engine_core, vllm_config}
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.add_request
+        params: [self, request, ...]
+        wrap: ascend_patches.server.refusals:in_engine
+        role: bookkeeping
+      - target: vllm.v1.engine.async_llm:AsyncLLM.add_request
+        params: [self, request_id, prompt, params, ...]
+        value: ascend_patches.server.refusals:in_async_front_end
+        optional: true
+      - target: vllm.v1.engine.llm_engine:LLMEngine.add_request
+        params: [self, request_id, prompt, params, ...]
+        value: ascend_patches.server.refusals:in_front_end
+        optional: true
+
+  - id: rank_audit
+    symptom: Ranks that draw different tokens corrupt the model's answers, and nothing shows it.
+    why: >-
+      Each rank keeps a digest of some steps' tokens, for the engine to compare. A rank that has no
+      engine, or no other rank, acts on its own audit before its next step.
+    uses:
+      - vllm.distributed.parallel_state:{get_tp_group, GroupCoordinator.first_rank,
+        GroupCoordinator.world_size}
+      - vllm.v1.outputs:SamplerOutput.sampled_token_ids
+      - vllm.v1.worker.gpu.sample.output:SamplerOutput.sampled_token_ids
+      - vllm.v1.worker.worker_base:WorkerWrapperBase.vllm_config
+      - vllm.config.vllm:VllmConfig.parallel_config
+      - vllm.config.parallel:ParallelConfig.world_size
+    targets:
+      - target: vllm.v1.worker.worker_base:WorkerWrapperBase.execute_model
+        params: [self, ...]
+        wrap: ascend_patches.server.rank:before_step
+        role: traced
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample
+        when: [ascend_v1_is_known]
+        params: [self, ...]
+        wrap: ascend_patches.server.draws:after_v1
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.worker.gpu.async_utils:AsyncOutput.__init__
+        params: [self, model_runner_output, sampler_output, num_sampled_tokens, ...]
+        wrap: ascend_patches.server.draws:after_v2
+        role: traced
+        optional: true
 
   - id: metrics
     symptom: There is nothing to alert on.

@@ -22,7 +22,7 @@ class PatchStatus:
     reason: str
     calls: int = 0
     backend: str | None = None
-    # Why it does not run as it should: a kernel out of service, or a failed self-check.
+    # Why it does not run as it should: a kernel out of service, a failed self-check, untested code.
     fallback: str | None = None
     verdict: str | None = None  # of the self-check
     errors: int = 0
@@ -33,8 +33,10 @@ class PatchStatus:
 class Notices:
     def __init__(self, strict: bool) -> None:
         self.strict = strict
+        # A command serves nobody, and must be able to show why a start has stopped.
+        self.is_a_command = False
         self.warnings: list[str] = []
-        self._stops: list[str] = []
+        self._stops: dict[str, None] = {}
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -43,20 +45,28 @@ class Notices:
 
     def complain(self, message: str) -> None:
         """Warn, or in strict mode keep the message until it is safe to raise."""
-        if not self.strict:
+        if self.strict:
+            self._stops[f"ASCEND_PATCHES_STRICT stops the start: {message}"] = None
+        else:
             self.warn(message)
-        elif message not in self._stops:
-            self._stops.append(message)
 
-    def raise_if_strict(self) -> None:
+    def stop(self, message: str) -> None:
+        """Keep the message until it is safe to raise."""
+        if not self.is_a_command:
+            self._stops[f"ascend_patches stops the engine: {message}"] = None
+
+    def raise_if_stopped(self) -> None:
         if self._stops:
-            raise PatchError(f"ASCEND_PATCHES_STRICT stops the start: {' '.join(self._stops)}")
+            raise PatchError(" ".join(self._stops))
 
     def of_settings(self, settings: Settings) -> None:
         for name in settings.unknown:
             self.warn(f"{name} is ignored: it names no setting and no patch. Unset it.")
 
     def of_machine(self, facts: Facts) -> None:
+        for build in facts.builds:
+            if build.is_mislabelled:
+                logger.info("ascend_patches: %s: %s says so.", build, build.stated_by or "its code")
         for problem in facts.problems:
             self.complain(problem)
         if facts.profile is UNKNOWN_ASCEND:
@@ -68,11 +78,18 @@ class Notices:
     def of_decisions(self, patches: Iterable[Patch], decisions: Mapping[str, Decision]) -> None:
         ids_by_reason: dict[str, list[str]] = {}
         for patch in patches:
+            if patch.displaces and decisions[patch.id].state != "disabled":
+                self.warn(
+                    f"the built-in patch {patch.id} is left out, because a patch in {patch.source} "
+                    "has its id. To have both, give yours another id."
+                )
             if overridden := decisions[patch.id].overridden:
                 self.warn(
                     f"{patch.toggle}=force overrides a known reason to skip it: "
                     f"{overridden}. Unset it, unless this build differs from its release."
                 )
+            if decisions[patch.id].replaced:
+                self.warn(f"{patch.id} is skipped: {decisions[patch.id].reason}.")
             if decisions[patch.id].untested:
                 reason = decisions[patch.id].reason.replace(patch.toggle, "ASCEND_PATCH_<ID>")
                 ids_by_reason.setdefault(reason, []).append(patch.id)
