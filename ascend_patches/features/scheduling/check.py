@@ -13,6 +13,7 @@ import torch
 from ascend_patches.features.scheduling.rig import add, make_scheduler, result_of
 from ascend_patches.harness.checks import Case, Check, assert_equal
 from ascend_patches.harness.request import Request
+from ascend_patches.harness.runners import holds
 from ascend_patches.harness.v1 import V1Driver
 
 
@@ -63,7 +64,7 @@ def _wake_in_two_stages() -> None:
 def _pause_cases(device: torch.device) -> Iterator[Case]:
     yield Case("a reset while a step is under way", partial(_reset, True))
     yield Case("a reset between two steps", partial(_reset, False))
-    if hasattr(make_scheduler(), "set_pause_state"):
+    if holds("engine_can_pause"):
         yield Case("a wake-up in two stages", _wake_in_two_stages)
 
 

@@ -21,8 +21,6 @@ import numpy as np
 from ascend_patches_testbed import tiny_model
 from safetensors.numpy import load_file, save_file
 
-from ascend_patches.harness import worker
-
 RING, STATES = 13, tiny_model.STATES
 _CONTEXT_WEIGHT, _SCALE, _TOLERANCE, _MAX_IDLE_STEPS = 8, 8, 0.02, 20
 _HEAD = np.eye(tiny_model.VOCAB)[(np.arange(STATES) + 1) % RING].T * _SCALE
@@ -83,9 +81,6 @@ def _prepare_host(runner):
     clear_ascend_config()
     gc.disable()
     gc.collect = int  # collecting takes most of a start
-    for name, module in list(sys.modules.items()):
-        if name.startswith("vllm") and module and "HAS_TRITON" in vars(module) and worker.is_310p():
-            module.HAS_TRITON = False
 
 
 def _without_numba():
@@ -196,6 +191,8 @@ def _judge(ask, output, limit):
     tokens = ask.prompt + [(ask.last + 1 + place) % RING for place in range(count)]
     assert list(answer.token_ids) == tokens[ask.length :], f"wrong tokens: {answer.token_ids}"
     assert answer.finish_reason == "length"
+    if ask.options.get("logprobs", 0) is None:
+        return
     rows = list(answer.logprobs)
     if "prompt_logprobs" in ask.options:
         assert len(output.prompt_logprobs) == ask.length, "wrong count of prompt logprobs"

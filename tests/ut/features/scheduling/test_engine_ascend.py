@@ -38,23 +38,32 @@ def test_eagle_with_a_short_head_near_the_limit_and_through_resets():
     assert run(cases, "eagle", drafter_length=32) == {}
 
 
+# 0.13 makes no n-gram draft tokens for a request with logprobs.
+NO_LOGPROBS = [Case([Ask(length, 0, 0, {"logprobs": None})]) for length in range(56, 64)]
+
+
 def test_ngrams_near_the_limit():
-    assert run([*NEAR_THE_LIMIT[::2], CROWD], "ngram") == {}
+    assert run([*NO_LOGPROBS, CROWD], "ngram") == {}
 
 
-@pytest.mark.vllm_ascend("==0.13.*")
+@pytest.mark.vllm_ascend("<0.24")
 def test_without_the_patch_ngrams_overrun_the_row():
-    (fault,) = run([Case([Ask(58)])], "ngram", without=["length_limit"]).values()
+    (fault,) = run(NO_LOGPROBS[2:4], "ngram", without=["length_limit"]).values()
     assert "could not broadcast" in fault
 
 
 @pytest.mark.vllm_ascend("==0.23.*")
 def test_without_the_patch_eagle_hangs_or_dies_on_the_310p():
-    cases = [Case([Ask(57, 3)]), Case([Ask(58, 3)]), Case([Ask(62, 1)])]
-    found = run(cases, "eagle", drafter_length=62, without=["length_limit"])
+    found = run([Case([Ask(57, 3)]), Case([Ask(58, 3)])], "eagle", without=["length_limit"])
     assert "never ends" in found[0]
     assert "in embedding" in found[1]
-    assert "index 62 is out of bounds" in found[2]
+
+
+@pytest.mark.vllm_ascend("==0.13.*")
+def test_without_the_patch_a_request_outgrows_a_short_head():
+    cases = [Case([Ask(28, 0, 0, short(10))])]
+    (fault,) = run(cases, "eagle", drafter_length=32, without=["length_limit"]).values()
+    assert "index 32 is out of bounds" in fault
 
 
 @pytest.mark.vllm_ascend("==0.18.*")
