@@ -26,6 +26,7 @@ conditions:
   v2_has_no_states:
     vllm: "<0.17"
     reason: "no such target: this release's V2 sampler keeps no state for each option"
+  engine_can_pause: {vllm: ">=0.17"}
   v2_states_take_tensors: {vllm: "<0.31"}
   v2_states_take_a_context: {vllm: ">=0.31"}
   # vllm-ascend 0.31 to 0.34 were never published, so their V1 sampler is unknown.
@@ -638,10 +639,12 @@ patches:
       - "Cannot find option named 'Ascend310P && sample/rejection_sampler.py"
       - "Device properties not initialized && sample/rejection_sampler.py"
       - "Cannot find option named 'Ascend310P && in triton_mrope"
+      - "Cannot find option named 'Ascend310P && in prepare_inputs_padded"
     symptom: >-
       On a 310P with Triton installed, speculative decoding kills the server with
-      `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel` or a
-      rejection kernel. On vllm-ascend 0.13, so does Qwen3-VL, in `_triton_mrope_forward`.
+      `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel`, a
+      rejection kernel or EAGLE's `prepare_inputs_padded_kernel`. On vllm-ascend 0.13, so does
+      Qwen3-VL, in `_triton_mrope_forward`.
     why: >-
       The rejection sampler launches Triton whenever Triton imports. The patch sends vllm-ascend's
       down its own torch paths, and gives vLLM's, which has none, ours.
@@ -656,6 +659,14 @@ patches:
     targets:
       - target: vllm_ascend.sample.rejection_sampler:HAS_TRITON
         value: ascend_patches.features.drafts.no_triton:no_triton
+      - target: vllm_ascend.spec_decode.eagle_proposer:HAS_TRITON
+        vllm_ascend: "<0.20"
+        value: ascend_patches.features.drafts.no_triton:no_triton
+        optional: true
+      - target: vllm_ascend.spec_decode.llm_base_proposer:HAS_TRITON
+        vllm_ascend: ">=0.20"
+        value: ascend_patches.features.drafts.no_triton:no_triton
+        optional: true
       - target: vllm_ascend.ops.rotary_embedding:HAS_TRITON
         vllm_ascend: "<0.14"
         value: ascend_patches.features.drafts.no_triton:no_triton
@@ -1613,6 +1624,7 @@ patches:
       token 0, and ends the step's output there.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.21.0rc1/vllm_ascend/sample/rejection_sampler.py
     remove_when: vllm-ascend 0.21 is the oldest in use.
+    after: [v1_no_triton]  # either order works
     needs: [vllm_ascend]
     skip:
       - vllm_ascend: ">=0.21"
@@ -1662,7 +1674,8 @@ patches:
         params: [self, reset_running_requests, reset_connector]
         wrap: ascend_patches.features.scheduling.pause:reset_prefix_cache
       - target: vllm.v1.engine.core:EngineCore.wake_up
-        vllm: ">=0.17,<0.24"
+        when: [engine_can_pause]
+        vllm: "<0.24"
         params: [self, tags]
         wrap: ascend_patches.features.scheduling.pause:wake_up
 
@@ -1685,6 +1698,7 @@ patches:
     upstream: https://github.com/vllm-project/vllm/blob/v0.33.0/vllm/v1/core/sched/scheduler.py
     remove_when: vLLM 0.33, which counts all adapters, is the oldest in use.
     restart: The engine builds its scheduler at the start.
+    after: [length_limit]  # either order works
     needs: [vllm_ascend]
     skip:
       - vllm: "<0.18"

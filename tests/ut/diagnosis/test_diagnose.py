@@ -295,7 +295,10 @@ def test_a_value_error_is_an_error_at_the_start_or_with_status_500(diagnose):
 def test_the_crash_that_async_scheduling_hides_gets_its_patch(diagnose, run):
     crash = diagnose(ONE_RANK)["errors"][-1]
     assert crash["message"] == "IndexError: index out of range in self"
-    assert [(p["id"], p["verdict"]) for p in crash["patches"]] == [("min_tokens", "may cure")]
+    assert [(p["id"], p["verdict"]) for p in crash["patches"]] == [
+        ("min_tokens", "may cure"),
+        ("draft_placeholders", "does not apply"),
+    ]
     assert "--no-async-scheduling" in run(ONE_RANK)[1]
 
 
