@@ -14,22 +14,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import cloudpickle
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.core.facts import Facts, base_release
-from ascend_patches.core.gates import targets_of
-from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.timing import synchronize
-from ascend_patches.harness import host_memory, scenarios
+from ascend_patches.harness import scenarios
 from ascend_patches.harness.checks import Model
-from ascend_patches.harness.driver import Driver
+from ascend_patches.harness.v1 import V1Driver
+from ascend_patches.harness.v2 import V2Driver
 from ascend_patches.patching import audit, layers, process
 from ascend_patches.server import rank, rounds
-from benchmarks import step_peers
+from benchmarks import contenders
 from benchmarks.targets import Result, Target
 
 _PATCHES = {
@@ -41,25 +38,15 @@ _DECODE_STEP_US = 10_000
 
 
 def _start_patched(runner: str, device: torch.device) -> Any:
-    """Let the real patch layer bind to a peer's classes."""
-    process.manager().revert()  # the one that importing the package made
-    with mock.patch.dict(step_peers._OURS, {runner: ()}):
-        contender = step_peers.Contender(runner, "ours", device)
-    vllm, ascend = step_peers._RELEASES[runner]
-    gpu = PROFILES["cuda"] = replace(PROFILES["cuda"], capabilities=frozenset({"triton", "ascend"}))
-    facts = Facts(base_release(vllm, ""), gpu, base_release(ascend, ""))
-    for patch in process.manager().patches:
-        for target in targets_of(patch, facts) if patch.id in _PATCHES[runner].split(",") else ():
-            if not target.optional or target.symbol.module in contender.peer.modules:
-                contender.peer.get(f"{target.symbol.module}:{target.symbol.path.split('.')[0]}")
-    Driver.__init__.__defaults__ = (device, contender.find, None)
-    vars(host_memory)["shared_with"] = host_memory.unpinned
-    services = {service.toggle: "0" for service in process.manager().services}
-    os.environ.update(services, ASCEND_PATCHES_ONLY=_PATCHES[runner], ASCEND_PATCHES_AUDIT="1")
-    process.manager.cache_clear()
-    with mock.patch("ascend_patches.patching.detect.detect", return_value=facts):
-        process.manager().start()
-    return contender
+    """Return what makes the runner's driver."""
+    contenders.start("kernels", contenders.RELEASES[runner], device.type)
+    from benchmarks import gpu
+
+    def driver(requests: list[Any], vocab: int) -> Any:
+        with gpu.npu_names():
+            return (V1Driver if runner == "v1" else V2Driver)(requests, vocab, device)
+
+    return SimpleNamespace(driver=driver, building=gpu.npu_names)
 
 
 def _each_us(work: Callable[[], object], times: int) -> float:
@@ -78,8 +65,7 @@ def _hooked(hook: Callable[..., Any], result: object) -> Callable[..., Any]:
 def _audit_cost(contender: Any, vocab: int, device: torch.device) -> dict[str, float]:
     """One of two ranks, whose steps wait for the host: the worst case for the audit."""
     group = SimpleNamespace(world_size=2, first_rank=0)
-    state = SimpleNamespace(get_tp_group=lambda: group)
-    sys.modules["vllm.distributed"] = mock.Mock(parallel_state=state)
+    vars(sys.modules["vllm.distributed.parallel_state"])["_TP"] = group
     from ascend_patches.server import draws
 
     rng, count = random.Random(0), 256 if device.type == "cuda" else 2
@@ -149,7 +135,8 @@ def _one_start(runner: str) -> dict[str, Any]:
 
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     model = Model(device, vocab, dtype, 32_768, frozenset({runner, "drafts"}))
-    run.at_start(process.manager(), model, lambda own: [own])
+    with contender.building():
+        run.at_start(process.manager(), model, lambda own: [own])
     seconds = time.perf_counter() - began
     found = {"seconds": seconds, "verdicts": dict(runtime.verdicts)}
     found["sparse_share"] = runtime.profile.tiling.sparse_share
@@ -160,6 +147,7 @@ def _one_start(runner: str) -> dict[str, Any]:
 
 def _start(runner: str, cache: str) -> dict[str, Any]:
     command, env = [sys.executable, "-m", __name__, runner], {**os.environ, "XDG_CACHE_HOME": cache}
+    env |= {"ASCEND_PATCHES_ONLY": _PATCHES[runner], "ASCEND_PATCHES_AUDIT": "1"}
     return json.loads(subprocess.check_output(command, env=env).splitlines()[-1])
 
 
