@@ -136,8 +136,18 @@ class _Lazy(Future):
         return super().result()
 
 
+def _step(core):
+    """As a server does it. In the caller's process, 0.13 never hands the draft tokens on."""
+    from vllm.v1.engine import EngineCoreOutputs
+
+    outputs, model_executed = core.step_fn()
+    core.post_step(model_executed)
+    return (outputs or {}).get(0) or EngineCoreOutputs()
+
+
 def _first_fault(engine, cases, start):
     core = engine.engine_core.engine_core
+    engine.engine_core.get_output = lambda: _step(core)
     core.model_executor.async_output_thread = SimpleNamespace(submit=_Lazy)
     for place in range(start, len(cases)):
         try:
