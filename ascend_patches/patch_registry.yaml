@@ -640,11 +640,12 @@ patches:
       - "Device properties not initialized && sample/rejection_sampler.py"
       - "Cannot find option named 'Ascend310P && in triton_mrope"
       - "Cannot find option named 'Ascend310P && in prepare_inputs_padded"
+      - "Cannot find option named 'Ascend310P && warmup/kernel_warmup.py"
     symptom: >-
       On a 310P with Triton installed, speculative decoding kills the server with
       `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel`, a
       rejection kernel or EAGLE's `prepare_inputs_padded_kernel`. On vllm-ascend 0.13, so does
-      Qwen3-VL, in `_triton_mrope_forward`.
+      Qwen3-VL, in `_triton_mrope_forward`. From 0.26, the kernels' warm-up stops the start.
     why: >-
       The rejection sampler launches Triton whenever Triton imports. The patch sends vllm-ascend's
       down its own torch paths, and gives vLLM's, which has none, ours.
@@ -665,6 +666,10 @@ patches:
         optional: true
       - target: vllm_ascend.spec_decode.llm_base_proposer:HAS_TRITON
         vllm_ascend: ">=0.20"
+        value: ascend_patches.features.drafts.no_triton:no_triton
+        optional: true
+      - target: vllm_ascend.model_executor.warmup.kernel_warmup:HAS_TRITON
+        vllm_ascend: ">=0.26"
         value: ascend_patches.features.drafts.no_triton:no_triton
         optional: true
       - target: vllm_ascend.ops.rotary_embedding:HAS_TRITON
