@@ -18,6 +18,8 @@ RANGE = re.compile(r"([<>=!~]*\d+\.\d+[.*\w]*,?)+")
 
 def looks_at_a_version(node):
     match node:
+        case ast.Attribute(attr="_version"):  # torch counts a tensor's edits in it
+            return False
         case ast.Name(id=name) | ast.Attribute(attr=name) | ast.alias(name=name):
             return NAMES.fullmatch(name)
         case ast.ImportFrom(module=str(module)):
