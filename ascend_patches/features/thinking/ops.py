@@ -19,11 +19,14 @@ def _text(tokens: Iterable[int]) -> str:
 
 
 class Markers:
-    """The token sequences that open and close a thought."""
+    """The token sequences that open a thought, that we force to close it, and that close it."""
 
-    def __init__(self, start: Sequence[int], end: Sequence[int]) -> None:
-        self.start, self.end = _text(start), _text(end)
-        self.longest = max(len(start), len(end))
+    def __init__(
+        self, start: Sequence[int], forced: Sequence[int], own_ends: Iterable[Sequence[int]] = ()
+    ) -> None:
+        self.start, self.forced = _text(start), _text(forced)
+        self.ends = {self.forced, *map(_text, own_ends)}
+        self.longest = max(map(len, (self.start, *self.ends)))
 
 
 class _Progress(NamedTuple):
@@ -32,7 +35,7 @@ class _Progress(NamedTuple):
 
     def after(self, tokens: Sequence[int], markers: Markers) -> "_Progress":
         text = self.tail + _text(tokens)
-        start, end = text.rfind(markers.start), text.rfind(markers.end)
+        start, end = text.rfind(markers.start), max(map(text.rfind, markers.ends))
         spent: int | None
         if start > end:
             spent = len(text) - start - len(markers.start)
@@ -60,7 +63,7 @@ class Budget:
             tail, spent = self._progress.after(unsettled, self._markers)
         if spent is None or spent < self._limit:
             return None
-        end = self._markers.end
+        end = self._markers.forced
         said = max(count for count in range(len(end)) if tail.endswith(end[:count]))
         return ord(end[said]) - 1
 

@@ -55,7 +55,7 @@ class _Holder:
 def add_request(original: Any, self: Any, request: Any) -> Any:
     holder, params = self.thinking_budget_state_holder, request.sampling_params
     if params and params.thinking_token_budget is not None and not isinstance(holder, _Holder):
-        self.thinking_budget_state_holder = _Holder(_markers(holder))
+        self.thinking_budget_state_holder = _Holder(_markers())
     return original(self, request)
 
 
@@ -78,12 +78,9 @@ def process_drafts(
     return logits
 
 
-def _markers(vllms_holder: Any) -> Markers:
-    if vllms_holder is not None:  # from vllm-ascend 0.27
-        start, end = vllms_holder.think_start_token_ids, vllms_holder.think_end_token_ids
-    else:
-        from vllm_ascend.ascend_config import get_ascend_config
+def _markers() -> Markers:
+    from vllm_ascend.ascend_config import get_ascend_config
 
-        reasoning = get_ascend_config().vllm_config.reasoning_config
-        start, end = reasoning.reasoning_start_token_ids, reasoning.reasoning_end_token_ids
-    return Markers(start, end)
+    config = get_ascend_config().vllm_config.reasoning_config
+    start, forced = config.reasoning_start_token_ids, config.reasoning_end_token_ids
+    return Markers(start, forced, getattr(config, "_ascend_ends", ()))

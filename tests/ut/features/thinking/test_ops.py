@@ -45,3 +45,20 @@ def test_a_forced_token_outweighs_a_ban_and_other_rows_are_left_alone():
     logits = torch.tensor([[9.0, -torch.inf, 0], [9, 1, 0], [9, 1, 0]])[:, :2]
     force(logits, {0: 1, 1: None})
     assert logits.argmax(dim=1).tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("output", "drafts", "due"),
+    [
+        ([0, 0], [], 4),
+        ([0, 0, 4], [], 6),
+        ([0, 6, 0, 0], [], None),
+        ([0], [6, 0], None),
+        ([0, 7, 0], [], None),
+        ([0, 0, 4, 6], [], None),  # the rest of the phrase would be part of the answer
+        ([6, 5, 0, 0], [], 4),
+    ],
+)
+def test_the_phrase_is_forced_only_until_one_of_the_parsers_own_ends(output, drafts, due):
+    markers = Markers([5], [4, 6, 3], [[6], [7]])
+    assert Budget(2, [5, 0, 0, 0, 6, 5], output, markers).due_after(drafts) == due

@@ -1,0 +1,78 @@
+"""vLLM's V2 budget looks for the closing tag alone, but a tool call may end a thought too."""
+
+import copy
+import dataclasses
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ascend_patches.device.tensors import upload
+
+
+class _OtherEnd:
+    """What vLLM's own search keeps for each slot, for one more token that ends a thought."""
+
+    def __init__(self, token: int, slots: int, device: torch.device) -> None:
+        self.token, self.marker = token, upload(np.array([token], np.int32), device)
+        self.last_start, self.last_end, self.read = (
+            torch.zeros(slots, dtype=torch.int32, device=device) for _ in range(3)
+        )
+
+    def forget(self, slots: torch.Tensor) -> None:
+        for places, value in ((self.last_start, -1), (self.last_end, -1), (self.read, 0)):
+            places.index_fill_(0, slots, value)
+
+
+def init(original: Any, self: Any, req_states: Any, reasoning_config: Any) -> None:
+    original(self, req_states, reasoning_config)
+    self._ascend_tag = self.enabled and reasoning_config.natural_reasoning_end_token_ids
+    ends = getattr(reasoning_config, "_ascend_ends", ()) if self.enabled else ()
+    self._ascend_others = [
+        _OtherEnd(end[0], self.max_num_reqs, self.device)
+        for end in ends
+        if len(end) == 1 and end != self._ascend_tag
+    ]
+
+
+def apply_staged_writes(original: Any, self: Any) -> None:
+    others: list[_OtherEnd] = self._ascend_others
+    for other in others if others and self._reset_reqs else ():
+        other.forget(upload(np.array(self._reset_reqs), self.device))
+    original(self)
+
+
+def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> None:
+    others: list[_OtherEnd] = self._ascend_others
+    if not (others and self.use_thinking_budget[ctx.idx_mapping_np].any()):
+        original(self, logits, ctx)
+        return
+    from vllm.v1.worker.gpu.sample import thinking_budget
+
+    budgets = left = self.thinking_token_budget.gpu
+    tokens, start = self.req_states.all_token_ids.gpu, self.reasoning_start_token_ids
+    for other in others:
+        thinking_budget._update_committed_marker_cache_kernel[(len(ctx.idx_mapping_np),)](
+            ctx.idx_mapping,
+            budgets,
+            tokens,
+            tokens.stride(0),
+            self.req_states.total_len.gpu,
+            other.last_start,
+            other.last_end,
+            other.read,
+            start,
+            other.marker,
+            START_LEN=len(start),
+            NATURAL_END_LEN=1,
+            MAX_LEN=len(start),
+            BLOCK=thinking_budget._COLD_SCAN_BLOCK,
+        )
+        left = left.masked_fill(other.last_end > other.last_start, -1)
+        if len(logits) > len(ctx.idx_mapping_np):  # among draft tokens, it passes for the tag
+            drafts = ctx.input_ids.masked_fill(ctx.input_ids == other.token, self._ascend_tag[0])
+            ctx = dataclasses.replace(ctx, input_ids=drafts)
+    spared = copy.copy(self)
+    spared.thinking_token_budget = SimpleNamespace(gpu=left)
+    original(spared, logits, ctx)
