@@ -14,8 +14,14 @@ def grammar_bitmask(
         request, scheduled = requests[request_id], drafts_by_request.get(request_id, ())
         drafts = list(takewhile((-1).__lt__, scheduled))
         if drafts and not self.should_fill_bitmask(request):
-            tokens = [*request.all_token_ids, *drafts]
-            if reasoning := _count_reasoning(self, request, tokens, drafts):
+            # A copy of a long thought would cost more than the rest of the step.
+            tokens = request._all_token_ids
+            tokens += drafts
+            try:
+                reasoning = _count_reasoning(self, request, tokens, drafts)
+            finally:
+                del tokens[-len(drafts) :]
+            if reasoning:
                 _fill(self._grammar_bitmask, first_row + reasoning, request, drafts[reasoning:])
         first_row += len(scheduled) + 1
     return bitmask
