@@ -1,0 +1,182 @@
+"""Decides where a grammar ends, for every back end. The back end is left with the text."""
+
+import functools
+import json
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ascend_patches.core import runtime
+from ascend_patches.features.structured_output.errors import FAILED, Uncompiled, as_grammar
+
+_DEAD_END = (
+    f"{FAILED}cannot be completed: no token fits the grammar and the other options. Loosen "
+    "allowed_token_ids, bad_words or stop_token_ids, or simplify the grammar."
+)
+
+
+def create_grammar(original: Any, self: Any, request: Any) -> Any:
+    return _guard(
+        functools.partial(original, self, request), request, self.backend, _WithoutUnseenDrafts
+    )
+
+
+def create_grammar_with(original: Any, request: Any, backend: Any) -> Any:
+    return _guard(functools.partial(original, request, backend), request, backend, Guarded)
+
+
+def _guard(create: Callable[[], Any], request: Any, backend: Any, kind: "type[Guarded]") -> Any:
+    runtime.count_call("grammar_holds")
+    # Clients of several models send stop ids outside the vocabulary, which xgrammar would refuse.
+    stops = request.sampling_params.all_stop_token_ids
+    stops -= {token for token in stops if not 0 <= token < backend.vocab_size}
+    grammar = create()
+    if isinstance(grammar, Uncompiled) or backend.tokenizer.eos_token_id is None:
+        return grammar
+    return as_grammar(kind(grammar, request, backend))
+
+
+class Guarded:
+    """Has the methods of a grammar that the schedulers call.
+
+    Each end token is allowed just where the text is complete, and what follows it is free. vLLM
+    accepts draft tokens to make their masks, and then rolls them back.
+    """
+
+    def __init__(self, grammar: Any, request: Any, backend: Any) -> None:
+        params, tokenizer = request.sampling_params, backend.tokenizer
+        self._grammar, self._request = grammar, weakref.proxy(request)
+        self._guidance = getattr(grammar, "ll_matcher", None)
+        self._eos: int = tokenizer.eos_token_id
+        self._allowed = frozenset(params.allowed_token_ids or ())
+        stops: set[int] = params.all_stop_token_ids
+        self._ends = frozenset({self._eos, *stops})
+        kind, source = request.structured_output_request.structured_output_key
+        self._not_text = self._ends
+        if kind.name == "STRUCTURAL_TAG" or (kind.name == "GRAMMAR" and "::=" not in source):
+            # These and Lark name special tokens on purpose, such as the one that ends a tool call.
+            self._not_text -= _spelled_in(source, stops & _special_ids(backend), tokenizer)
+        elif params.skip_special_tokens:
+            self._not_text |= _special_ids(backend)
+        self._read = 0  # tokens that the back end has taken
+        self._masked = -1  # `_read` at the last mask
+        self._ended = self._failed = False
+        self._bitmask: Tensor | None = None
+
+    def is_terminated(self) -> bool:
+        return self._ended
+
+    def fill_bitmask(self, bitmask: Tensor, index: int) -> None:
+        self._grammar.fill_bitmask(bitmask, index)
+        self._masked = self._read
+        if bitmask is not self._bitmask:
+            self._bitmask, self._array = bitmask, bitmask.numpy()
+            self._text_row, self._ends_row = _rows(self._not_text, self._ends, bitmask.shape[1])
+        row = self._array[index]
+        is_complete = row.item(self._eos >> 5) >> (self._eos & 31) & 1
+        row &= self._text_row
+        if is_complete:
+            row |= self._ends_row
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        """Leaves out a draft of an end token, which the same step can still sample."""
+        for count, token in enumerate(tokens):
+            if token < 0 or token in self._ends or token in self._not_text:
+                tokens = tokens[:count]
+                break
+        return self._grammar.validate_tokens(tokens) if tokens and not self._ended else []
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        if self._failed:
+            return False  # the front end has not ended the request, so the scheduler must
+        for token in tokens:
+            if self._ended:
+                break
+            if self._allowed and token not in self._allowed:
+                pass
+            elif token in self._ends:
+                if self._may_end_with(token):
+                    self._ended = True
+                    break
+            elif self._take(request_id, token):
+                self._read += 1
+                continue
+            if self._read > self._masked:
+                return False  # it was sampled with no mask, which is the engine's fault
+            # It is a wrong draft, which will be rolled back, or the options left no token.
+            self._ended = self._failed = True
+            self._request.stop_reason = _DEAD_END
+        return True
+
+    def rollback(self, count: int) -> None:
+        if self._failed:
+            self._request.stop_reason = None
+        count -= self._ended
+        self._ended = self._failed = False
+        if count:
+            self._grammar.rollback(count)
+            self._read -= count
+
+    def _take(self, request_id: str, token: int) -> bool:
+        if token < 0 or token in self._not_text:
+            return False
+        # Guidance takes anything once the text is complete, and never recovers from a wrong token.
+        if self._guidance and not self._grammar.validate_tokens([token]):
+            return False
+        return bool(self._grammar.accept_tokens(request_id, [token]))
+
+    def _may_end_with(self, token: int) -> bool:
+        if token not in self._not_text and self._grammar.validate_tokens([token]):
+            return True
+        if self._guidance:  # after an error, its mask holds the end token alone
+            return self._guidance.is_accepting() and not self._guidance.is_error()
+        if outlines := getattr(self._grammar, "guide", None):
+            return bool(outlines.is_finished())
+        return bool(self._grammar.validate_tokens([self._eos]))
+
+
+class _WithoutUnseenDrafts(Guarded):
+    """For an engine that fetches draft tokens only while one of the request's steps is in flight.
+
+    After a pause or a missed step it would leave their rows unmasked, so that step has no drafts.
+    """
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        request = self._request
+        if not request.num_output_placeholders and -1 in request.spec_token_ids:
+            request.spec_token_ids = []
+        return super().accept_tokens(request_id, tokens)
+
+
+def _special_ids(backend: Any) -> set[int]:
+    """The answer's text leaves them out, so they cannot count towards the grammar."""
+    if not hasattr(backend, "_ascend_special"):
+        added = getattr(backend.tokenizer, "added_tokens_decoder", {})
+        backend._ascend_special = {token for token, word in added.items() if word.special}
+    special: set[int] = backend._ascend_special
+    return special
+
+
+def _spelled_in(source: str, tokens: set[int], tokenizer: Any) -> set[int]:
+    words = {token: tokenizer.decode([token], skip_special_tokens=False) for token in tokens}
+    return {
+        token
+        for token, word in words.items()
+        if word and (word in source or json.dumps(word)[1:-1] in source)
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _rows(
+    not_text: frozenset[int], ends: frozenset[int], words: int
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    def packed(tokens: frozenset[int]) -> NDArray[np.int32]:
+        bits = np.zeros(words * 32, bool)
+        bits[[token for token in tokens if token < len(bits)]] = True
+        return np.packbits(bits, bitorder="little").view(np.int32)
+
+    return ~packed(not_text), packed(ends)

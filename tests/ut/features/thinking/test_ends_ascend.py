@@ -1,0 +1,37 @@
+"""What vLLM's own reasoning parsers take for the end of a thought."""
+
+from unittest import mock
+
+import pytest
+
+from ascend_patches.features.structured_output.grammar_cases import tokenizer
+from tests.support.patched_host import on_patched_host
+
+
+def ends_by_parser(*parsers):
+    from vllm.config import ReasoningConfig
+
+    words = tokenizer()
+    words.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
+    found = {}
+    for parser in parsers:
+        config = ReasoningConfig(
+            reasoning_parser=parser, reasoning_start_str="<think>", reasoning_end_str="So</think>"
+        )
+        with (
+            mock.patch("vllm.tokenizers.cached_tokenizer_from_config", return_value=words),
+            mock.patch("vllm.config.reasoning.cached_tokenizer_from_config", return_value=words),
+        ):
+            config.initialize_token_ids(None)
+        found[parser] = set(map(words.decode, getattr(config, "_ascend_ends", ())))
+    return found
+
+
+@pytest.mark.vllm(">=0.21")
+def test_a_parser_names_its_tag_and_any_tool_call_that_ends_a_thought():
+    assert on_patched_host("910b", ends_by_parser, "deepseek_r1", "deepseek_v3", "qwen3", "") == {
+        "deepseek_r1": {"</think>"},
+        "deepseek_v3": {"</think>"},
+        "qwen3": {"</think>", "<tool_call>"},
+        "": set(),
+    }
