@@ -15,6 +15,8 @@ conditions:
   v1_is_forced:
     vllm_ascend: ">=0.20,<0.25"
     reason: this vllm-ascend forces the V1 runner, so the V2 sampler never runs
+  processor_checks_grammars: {vllm: "<0.17"}
+  grammar_checks_take_the_model: {vllm: ">=0.24"}
   310p_has_only_v1:
     vllm_ascend: "<0.27"
     device: [310p]
@@ -1376,15 +1378,25 @@ patches:
         thinking_budget_state_holder}
       - vllm.v1.sample.logits_processor.builtin:process_dict_updates
       - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.{apply_to_logits,
-        has_tracked_requests, sync_batch, think_end_token_ids, think_start_token_ids, update_state}
+        has_tracked_requests, sync_batch, update_state}
       - vllm.config.vllm:VllmConfig.reasoning_config
-      - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
+      - &own_ends
+        - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_parser,
+          reasoning_start_token_ids}
+        - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
+          ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
+        - vllm.tokenizers.registry:cached_tokenizer_from_config
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
     targets:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]
         wrap: ascend_patches.features.thinking.v1:add_request
+      - &note_own_ends
+        target: vllm.config.reasoning:ReasoningConfig.initialize_token_ids
+        params: [self, model_config]
+        wrap: ascend_patches.features.thinking.ends:note_own_ends
+        role: bookkeeping
       - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
         vllm: "<0.24"
         params: [self]
@@ -1394,6 +1406,54 @@ patches:
         vllm_ascend: ">=0.23,<0.27"
         params: [self, logits, sampling_metadata, metadata]
         wrap: ascend_patches.features.thinking.v1:process_drafts
+
+  - id: v2_thinking_budget
+    since: "0.3"
+    effect: output
+    summary: a thinking budget leaves a tool call alone
+    symptom: >-
+      On the V2 runner, a model goes from thinking straight into a tool call, and the end of
+      thinking is forced into the middle of that call when `thinking_token_budget` runs out.
+    why: >-
+      vLLM looks only for the closing tag, though parsers such as Qwen3's also end a thought at a tool
+      call. The patch runs vLLM's own search for each token that the parser takes for an end.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/worker/gpu/sample/thinking_budget.py
+    remove_when: vLLM's V2 budget knows a parser's implicit ends.
+    restart: It asks the reasoning parser as the server starts.
+    needs: [vllm_ascend]
+    skip:
+      - 310p_has_its_own_v2
+      - vllm: "<0.31"
+        reason: "no such target: this release's V2 budget takes no context"
+    watches: [vllm.v1.worker.gpu.sample.thinking_budget:apply_thinking_budget]
+    uses:
+      - *own_ends
+      - vllm.config.reasoning:ReasoningConfig.natural_reasoning_end_token_ids
+      - vllm.v1.worker.gpu.sample.thinking_budget:{_COLD_SCAN_BLOCK,
+        _update_committed_marker_cache_kernel}
+      - vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.{_reset_reqs, device, enabled,
+        max_num_reqs, reasoning_start_token_ids, req_states, thinking_token_budget,
+        use_thinking_budget}
+      - vllm.v1.worker.gpu.sample.logits_processor:LogitsContext.{idx_mapping, idx_mapping_np,
+        input_ids}
+      - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, total_len}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.gpu
+    targets:
+      - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.apply
+        params: [self, logits, ctx]
+        wrap: ascend_patches.features.thinking.v2:apply
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.__init__
+        params: [self, req_states, reasoning_config]
+        wrap: ascend_patches.features.thinking.v2:init
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.apply_staged_writes
+        params: [self]
+        wrap: ascend_patches.features.thinking.v2:apply_staged_writes
+        role: bookkeeping
+        optional: true
+      - *note_own_ends
 
   - id: real_tokens
     since: "0.2"
@@ -1667,7 +1727,7 @@ patches:
       - vllm.v1.structured_output.request:StructuredOutputRequest.{grammar, reasoning_ended}
       - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
         is_terminated, rollback, validate_tokens}
-      - vllm.v1.request:Request.{all_token_ids, num_prompt_tokens, request_id,
+      - vllm.v1.request:Request.{_all_token_ids, all_token_ids, num_prompt_tokens, request_id,
         structured_output_request, use_structured_output}
       - vllm.reasoning.abs_reasoning_parsers:ReasoningParser.is_reasoning_end_streaming
     targets:
@@ -1678,6 +1738,165 @@ patches:
       - target: vllm.v1.structured_output:StructuredOutputManager.should_advance
         params: [self, request]
         wrap: ascend_patches.features.structured_output.reasoning:should_advance
+
+  # It comes before grammar_holds, so that a client's bad grammar is no error of that patch.
+  - id: grammar_errors
+    since: "0.3"
+    effect: crash
+    summary: a bad grammar is refused alone, with the cause
+    errors:
+      - "No valid structured output parameter found"
+      - "EBNF parser error at line && _check_grammar_completion"
+    symptom: >-
+      A JSON schema or grammar that does not compile kills the server for everyone, or gets status
+      500. A grammar that defines a rule twice loses the first definition, with no error.
+    why: >-
+      vLLM's front end lets some through and trips over others, and its scheduler does not expect
+      the compiler to fail. The patch refuses that request with status 400, and says why.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/v1/structured_output/request.py
+    remove_when: vLLM answers every bad grammar with status 400.
+    restart: It acts in the front end and the scheduler, not in the workers.
+    notes: >-
+      A grammar that fails only in the engine costs its request's prefill. In a script, that request
+      ends with the finish reason "error", and its `stop_reason` gives the cause.
+    needs: [vllm_ascend]
+    uses:
+      - &failed_grammars
+        - vllm.exceptions:VLLMValidationError
+        - vllm.v1.request:Request.stop_reason
+        - vllm.v1.structured_output.backend_types:StructuredOutputGrammar
+        - vllm.v1.engine:{EngineCoreOutput, EngineCoreOutput.request_id,
+          EngineCoreOutput.stop_reason, FinishReason, FinishReason.ERROR}
+        - vllm.v1.engine.output_processor:{OutputProcessor.request_states, RequestState.queue,
+          RequestState.parent_req, RequestOutputCollector.put, OutputProcessorOutput.reqs_to_abort}
+        - vllm.v1.engine.parallel_sampling:ParentRequest.child_requests
+      - vllm.sampling_params:{SamplingParams.structured_outputs, StructuredOutputsParams.grammar}
+    targets:
+      - &end_failed_requests
+        target: vllm.v1.engine.output_processor:OutputProcessor.process_outputs
+        params: [self, engine_core_outputs, ...]
+        wrap: ascend_patches.features.structured_output.errors:end_failed_requests
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.engine.input_processor:InputProcessor._validate_structured_output
+        vllm: "<0.17"
+        value: ascend_patches.features.structured_output.errors:checked
+        optional: true
+      - target: vllm.sampling_params:SamplingParams._validate_structured_outputs
+        vllm: ">=0.17"
+        value: ascend_patches.features.structured_output.errors:checked
+      - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
+        vllm: "<0.33"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.errors:create_grammar
+
+  - id: grammar_holds
+    since: "0.3"
+    effect: output
+    summary: a structured answer ends only where its grammar does
+    symptom: >-
+      A structured answer is cut short with "stop" if the model has several end tokens, or loses
+      characters to special tokens. With `ignore_eos`, or with `allowed_token_ids` that the grammar
+      rules out, it gets status 500. So it does after a pause, with speculative decoding.
+    why: >-
+      A back end knows only the tokenizer's end token, and takes the others for text. The patch
+      allows each just where the text is complete, and leaves what follows free. If the options leave
+      no token, the request gets status 400.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.28.0/vllm/v1/structured_output/backend_xgrammar.py
+    remove_when: Every back end of vLLM knows a request's end tokens.
+    restart: It acts in the front end and the scheduler, not in the workers.
+    needs: [vllm_ascend]
+    watches: [vllm.v1.structured_output:StructuredOutputManager.grammar_bitmask]
+    uses:
+      - *failed_grammars
+      - vllm.sampling_params:SamplingParams.{all_stop_token_ids, allowed_token_ids,
+        skip_special_tokens}
+      - vllm.v1.request:Request.{num_output_placeholders, sampling_params, spec_token_ids,
+        structured_output_request}
+      - vllm.v1.structured_output:StructuredOutputManager.backend
+      - vllm.v1.structured_output.request:StructuredOutputRequest.structured_output_key
+      - vllm.v1.structured_output.backend_types:{StructuredOutputBackend.tokenizer,
+        StructuredOutputBackend.vocab_size, StructuredOutputOptions.STRUCTURAL_TAG,
+        StructuredOutputOptions.GRAMMAR}
+      - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
+        rollback, validate_tokens}
+      - vllm.v1.structured_output.backend_guidance:GuidanceGrammar.ll_matcher
+      - vllm.v1.structured_output.backend_outlines:OutlinesGrammar.guide
+    targets:
+      - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
+        vllm: "<0.35"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.guard:create_grammar
+        role: traced  # so that the compiler's errors are not reported as the patch's
+      - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
+        vllm: ">=0.35"
+        params: [request, backend]
+        wrap: ascend_patches.features.structured_output.guard:create_grammar_with
+        role: traced
+      - *end_failed_requests
+
+  - id: grammar_backends
+    since: "0.3"
+    effect: output
+    summary: each JSON schema goes to a back end that enforces it
+    errors: ["only supports one backend per engine"]
+    symptom: >-
+      A server's first schema picks the back end for all clients. Other schemas are then refused, not
+      enforced, or kill the server. Some limits, such as `maxLength` beside `pattern`, are ignored
+      with no error, and a NUL in a pattern crashes the server.
+    why: >-
+      vLLM chooses xgrammar or guidance for each request, but its engine keeps only the first. The
+      patch keeps one of each, and gives guidance the schemas that xgrammar would read only in part.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/structured_output/__init__.py
+    remove_when: vLLM keeps each back end, and knows all that xgrammar ignores.
+    restart: It acts in the front end and the scheduler, not in the workers.
+    notes: >-
+      A schema moves to guidance only under the default back end, "auto", and only if guidance takes
+      it. Otherwise xgrammar serves it as before.
+    needs: [vllm_ascend]
+    uses:
+      - *failed_grammars
+      - vllm.v1.structured_output.request:StructuredOutputRequest.grammar
+      - vllm.sampling_params:{SamplingParams.structured_outputs, StructuredOutputsParams._backend,
+        StructuredOutputsParams.json, StructuredOutputsParams.regex,
+        StructuredOutputsParams.structural_tag}
+      - vllm.config.vllm:VllmConfig.structured_outputs_config
+      - vllm.config.structured_outputs:StructuredOutputsConfig.backend
+      - vllm.v1.request:Request.{sampling_params, structured_output_request}
+      - vllm.v1.structured_output:StructuredOutputManager.{backend, backend_name, vllm_config}
+      - vllm.v1.structured_output.backend_types:StructuredOutputBackend.vocab_size
+      - vllm.v1.structured_output.backend_guidance:{validate_guidance_grammar,
+        GuidanceGrammar.ll_tokenizer}
+    targets:
+      - target: vllm.v1.structured_output:StructuredOutputManager.grammar_init
+        vllm: "<0.35"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.backends:grammar_init
+      - target: vllm.v1.structured_output:StructuredOutputManager.grammar_init
+        vllm: ">=0.35"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.backends:route
+      - target: vllm_ascend.patch.platform.patch_structured_output:_raise_mixed_backend
+        vllm_ascend: ">=0.23,<0.31"
+        params: [initialized_backend, request_backend]
+        replace: ascend_patches.features.structured_output.backends:allow_mixed_backends
+        optional: true
+      - target: vllm.v1.structured_output.backend_guidance:GuidanceBackend.allocate_token_bitmask
+        vllm: ">=0.16,<0.35"
+        params: [self, max_num_seqs]
+        wrap: ascend_patches.features.structured_output.backends:allocate_for_the_model
+      - target: vllm.v1.structured_output.backend_guidance:GuidanceGrammar.fill_bitmask
+        vllm: ">=0.16,<0.35"
+        params: [self, bitmask, idx]
+        wrap: ascend_patches.features.structured_output.backends:fill_what_fits
+      - target: vllm.v1.structured_output.backend_xgrammar:validate_xgrammar_grammar
+        params: [sampling_params]
+        value: ascend_patches.features.structured_output.backends:without_nul
+      - target: vllm.v1.structured_output.utils:choice_as_grammar
+        vllm: "<0.31"
+        params: [choice]
+        wrap: ascend_patches.features.structured_output.backends:choice_as_grammar
+      - *end_failed_requests
 
 # The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
 services:
