@@ -16,12 +16,12 @@ import wrapt
 
 from ascend_patches.core import runtime, settings
 from ascend_patches.core.facts import Facts
-from ascend_patches.core.gates import decide_all, decide_service
+from ascend_patches.core.gates import decide_all, decide_service, holds
 from ascend_patches.core.registry import loader
-from ascend_patches.core.registry.records import Target
+from ascend_patches.core.registry.records import Patch, Target
 from ascend_patches.core.runtime import logger
 from ascend_patches.core.signatures import SEE_DRIFT
-from ascend_patches.errors import LimitError, PatchError, summarise
+from ascend_patches.errors import LimitError, LoadError, PatchError, summarise
 from ascend_patches.patching import audit, tuning
 from ascend_patches.patching.binding import Binding
 from ascend_patches.patching.notices import Notices, PatchStatus, failures
@@ -45,6 +45,8 @@ class Manager:
         # A server starts without such a file, but a command calls it bad input.
         self.file_over_limit = False
         self.is_tuned = False
+        # By fix that cannot serve: why the requests that need it are refused.
+        self.refused: dict[str, str] = {}
         self.patches, self.services = loader.load(), loader.services()
         enabled = True
         try:
@@ -81,12 +83,16 @@ class Manager:
             raise PatchError(f"ascend_patches: {self.error}")
         for message in failures(self.snapshot()):
             self.notices.complain(message)
-        self.notices.raise_if_strict()
+        self.notices.raise_if_stopped()
         if not self.is_active():
             runtime.note_use()
 
     def is_active(self) -> bool:
-        return any(progress.is_active for progress in self._entries.values())
+        """A patch that is lost counts too: the live reports and the metrics must show it."""
+        return any(
+            progress.is_active or (progress.state == "skipped" and name in runtime.fallbacks)
+            for name, progress in self._entries.items()
+        )
 
     def status(self) -> list[PatchStatus]:
         self.advance(decide=True)
@@ -113,6 +119,33 @@ class Manager:
         """Undo a patch for good, with its bookkeeping."""
         with self._lock:
             self._entries[patch_id].end(state, reason)
+
+    def needs(self, patch: Patch) -> bool:
+        """Tell whether the release's own code is known to be wrong without this patch."""
+        assert self.facts is not None
+        is_unused = any(holds(unused.when, self.facts) for unused in patch.unused)
+        return patch.effect in ("crash", "output") and not is_unused
+
+    def lose(self, patch_id: str, cause: str) -> None:
+        """Take out a patch that has no form left that can serve.
+
+        The release serves in place of a speed patch. Without a fix, the requests that need it are
+        refused. Where they cannot be, `notices.raise_if_stopped` raises from now on.
+        """
+        patch = self._entries[patch_id].patch
+        reason, accept = cause, f"To accept the fault, set {patch.toggle}=0 on every node"
+        can_refuse = {"refusals", "rank_reports"} <= {
+            p.patch.id for p in self._progress if p.is_active
+        }
+        if self.needs(patch) and patch.options and can_refuse:
+            self.refused[patch_id] = cause
+            options = " or ".join(patch.options).replace("&&", "and")
+            reason = f"{cause}. Requests that set {options} are refused. {accept}"
+        elif self.needs(patch):
+            reason = f"{cause}. Without it: {patch.symptom} {accept}"
+            self.notices.stop(f"{patch_id} cannot serve: {reason}.")
+        self.suspend(patch_id, "failed", reason)
+        self.notices.warn(*failures([self._entries[patch_id].status()]))
 
     def resume(self, patch_id: str) -> None:
         with self._lock:
@@ -151,7 +184,7 @@ class Manager:
         self._loaded.add(module.__name__)
         self.advance()
         if self._armed and not _advancing.get():
-            self.notices.raise_if_strict()
+            self.notices.raise_if_stopped()
 
     def _is_loaded(self, name: str) -> bool:
         return sys.modules.get(name) is not None and not self._is_loading(name)
@@ -191,7 +224,14 @@ class Manager:
         self.notices.of_machine(facts)
         self.notices.of_decisions(self.patches, decisions)
         runtime.on_first_use(lambda: self.notices.announce(self.snapshot(), facts))
-        active = [patch for patch in self.patches if decisions[patch.id].state == "pending"]
+        for patch_id, decision in decisions.items():
+            if decision.loss:
+                runtime.note_fallback(patch_id, decision.loss)
+        active = [
+            patch
+            for patch in self.patches
+            if decisions[patch.id].state == "pending" or decisions[patch.id].loss
+        ]
         for progress in self._progress:
             is_service = progress.patch in self.services
             decision = (
@@ -250,9 +290,22 @@ class Manager:
             # Python refuses to wait for another thread's import, if that waits for this thread.
             if not any(self._is_loading(target.code.module) for target in ready):
                 unforeseen = f"{summarise(error)}. {SEE_DRIFT}"
-                self._fail(progress, str(error) if isinstance(error, PatchError) else unforeseen)
+                cause = str(error) if isinstance(error, PatchError) else unforeseen
+                # A target that does not fit is not the code that we pinned, whatever its file says.
+                if isinstance(error, LoadError) and self._is_known_to_be_needed(progress.patch):
+                    self.end(progress.patch.id, "failed", cause)
+                    self.lose(progress.patch.id, cause)
+                    self.notices.complain(*failures([progress.status()]))
+                else:
+                    self._fail(progress, cause)
         finally:
             progress.claimed = False
+
+    def _is_known_to_be_needed(self, patch: Patch) -> bool:
+        from ascend_patches.drift.recognition import is_as_pinned
+
+        assert self.facts is not None
+        return self.needs(patch) and is_as_pinned(patch, self.facts)
 
     def _fail(self, progress: Progress, cause_and_cure: str) -> None:
         with self._lock:

@@ -1,8 +1,24 @@
 """Fills in async scheduling's placeholders in vllm-ascend's V1 runner."""
 
+from dataclasses import dataclass
 from typing import Any
 
+from ascend_patches.core import runtime
+from ascend_patches.patching import kept
+from ascend_patches.patching.overrides import also_on_overrides
 
+_PATCH = "v1_async_history"
+
+
+@dataclass
+class _Spent:
+    """The runner makes a new list of ids for each copy of the drafts, and never clears one."""
+
+    req_ids: list[str] | None = None
+    resumed: int = 0  # while the patch is off, nobody notes which copy is spent
+
+
+@also_on_overrides
 def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
     output = original(self, grammar_output)
     # Only an async output has the copy that is on its way to the host.
@@ -12,11 +28,15 @@ def keep_sampled_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
     return output
 
 
+@also_on_overrides
 def fill_outputs(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
+    """It goes on after `disable`: only the next step can fill a placeholder in."""
+    runtime.count_call(_PATCH)
     self.input_batch.update_async_output_token_ids()
     return original(self, logits, spec_decode_metadata)
 
 
+@also_on_overrides
 def fill_drafts(original: Any, self: Any, logits: Any, spec_decode_metadata: Any) -> Any:
     sampling = self.input_batch.sampling_metadata
     # vLLM leaves the outputs out when no request needs its history.
@@ -37,15 +57,17 @@ def fill_drafts(original: Any, self: Any, logits: Any, spec_decode_metadata: Any
                     real = on_device[start : start + count]
                 drafts[:] = real[:count]
             start += count
-    self._ascend_spent_draft_ids = getattr(self, "_draft_token_req_ids", None)
+    spent = kept.of(self, _Spent)
+    spent.req_ids = getattr(self, "_draft_token_req_ids", None)
+    spent.resumed = runtime.resumed[_PATCH]
     return original(self, logits, spec_decode_metadata)
 
 
 def _drafts_copied_last_step(runner: Any) -> dict[str, list[int]]:
-    # The runner makes a new list for each copy, and never clears a stale one.
     req_ids = getattr(runner, "_draft_token_req_ids", None)
-    spent = getattr(runner, "_ascend_spent_draft_ids", None)
-    if not runner.use_async_scheduling or req_ids is None or req_ids is spent:
+    spent = kept.of(runner, _Spent)
+    may_be_stale = req_ids is spent.req_ids or spent.resumed != runtime.resumed[_PATCH]
+    if not runner.use_async_scheduling or req_ids is None or may_be_stale:
         return {}
     drafts, _ = runner._get_draft_token_ids_cpu()
     return dict(zip(req_ids, drafts, strict=False))

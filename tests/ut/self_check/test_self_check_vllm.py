@@ -1,7 +1,10 @@
 """The self-check, through the release's real classes, with sabotaged kernels."""
 
+import importlib
 import multiprocessing
 import random
+import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,12 +15,11 @@ from ascend_patches.cli.main import main
 from ascend_patches.core import runtime
 from ascend_patches.device import timing
 from ascend_patches.features.penalties import crossover
-from ascend_patches.features.penalties.check import V2PenaltiesDriver
-from ascend_patches.features.penalties.probe import PROBES
+from ascend_patches.features.penalties.check import CHECKS, V2PenaltiesDriver
 from ascend_patches.features.penalties.reference import penalties
 from ascend_patches.harness import scenarios
+from ascend_patches.harness.checks import Model
 from ascend_patches.harness.driver import CPU
-from ascend_patches.harness.probe import Model
 from ascend_patches.harness.v1 import V1Driver
 from ascend_patches.patching import process, tuning
 from ascend_patches.self_check import run, trials
@@ -44,7 +46,7 @@ def start_worker(start, rules, tmp_path):
         # On cuda, no grid limit keeps the release's code out.
         start(chip, strict=strict, **only | settings)
         launches.clear()
-        model = Model(CPU, 200, torch.float32, 128, frozenset([runner]))
+        model = Model(CPU, 200, torch.float32, 128, frozenset([runner]), requests=2)
         run.at_start(process.manager(), model, gather)
         return record_of(f"{runner}_penalties"), {launch.kernel for launch in launches}
 
@@ -141,7 +143,9 @@ def test_wrong_torch_code_never_serves(start_worker, mocker):
 
 
 @BOTH_RUNNERS
-def test_a_patch_that_is_wrong_on_both_back_ends_steps_aside(start_worker, mocker, runner):
+def test_a_patch_that_is_wrong_on_both_back_ends_gives_way_to_a_right_release(
+    start_worker, mocker, runner
+):
     """With its bookkeeping, which on V2 fills the counts that the release's code reads."""
     mocker.patch("ascend_patches.device.backend.run")
     record, _ = start_worker(runner)
@@ -151,7 +155,7 @@ def test_a_patch_that_is_wrong_on_both_back_ends_steps_aside(start_worker, mocke
 
 
 @ON_V1
-def test_a_kernel_that_breaks_the_device_does_not_stop_the_next_start(start_worker, mocker):
+def test_a_kernel_that_breaks_the_device_does_not_stop_every_start(start_worker, mocker):
     device = mocker.patch.object(trials, "synchronize")
 
     def fault(logits, launch):
@@ -159,9 +163,10 @@ def test_a_kernel_that_breaks_the_device_does_not_stop_the_next_start(start_work
         raise device.side_effect
 
     with sabotaged(fault):
-        with pytest.raises(ascend_patches.PatchError, match=r"aicore exception.*Start again"):
-            start_worker()
-        device.side_effect = None
+        for _ in range(2):
+            with pytest.raises(ascend_patches.PatchError, match=r"aicore exception.*start again"):
+                start_worker()
+            device.side_effect = None
         record, launched = start_worker()
     assert (record.backend, launched) == ("torch", set())
 
@@ -174,7 +179,7 @@ def test_a_target_that_does_not_import_costs_its_patch_and_not_the_start(start_w
 
 
 @ON_V1
-def test_a_patch_with_nothing_to_try_that_another_rank_lacks_steps_aside(start_worker):
+def test_a_patch_with_nothing_to_try_that_another_rank_lacks_serves_on_none(start_worker):
     only = {"chip": "910b", "ASCEND_PATCHES_ONLY": "v2_top_k_top_p,v1_penalties"}
     start_worker(gather=lambda own: [own, own], **only)
     assert record_of("v2_top_k_top_p").verdict is None
@@ -184,6 +189,31 @@ def test_a_patch_with_nothing_to_try_that_another_rank_lacks_steps_aside(start_w
     assert record.state == "applied"
     lacking = record_of("v2_top_k_top_p")
     assert (lacking.state, lacking.fallback) == ("failed", "the patch is not available (rank 1)")
+    assert "Requests that set top_k or top_p are refused" in lacking.reason
+    assert list(process.manager().refused) == ["v2_top_k_top_p"]
+
+
+@ON_V1
+@pytest.mark.parametrize("off", ["REFUSALS", "RANK_REPORTS"])
+def test_a_lost_fix_whose_requests_cannot_be_refused_stops_the_start(start_worker, off):
+    settings = {"chip": "910b", "ASCEND_PATCHES_ONLY": "v2_top_k_top_p", f"ASCEND_PATCH_{off}": "0"}
+    with pytest.raises(ascend_patches.PatchError, match="set ASCEND_PATCH_V2_TOP_K_TOP_P=0"):
+        start_worker(gather=lambda own: [own, {}], **settings)
+
+
+@ON_V1
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_a_fix_whose_code_does_not_load_stops_a_start_on_the_pinned_code_alone(
+    start, mocker, is_pinned
+):
+    importlib.import_module("vllm.v1.worker.gpu.metrics.logits")
+    mocker.patch.dict(sys.modules, {"ascend_patches.features.nan_count.v2": None})
+    if not is_pinned:
+        mocker.patch("ascend_patches.drift.recognition.still_holds", return_value=False)
+    stops = pytest.raises(ascend_patches.PatchError, match="set ASCEND_PATCH_V2_LIBDEVICE=0")
+    with stops if is_pinned else nullcontext():
+        start(strict=False, ASCEND_PATCHES_ONLY="v2_libdevice")
+    assert record_of("v2_libdevice").state == "failed"
 
 
 @ON_V1
@@ -202,7 +232,6 @@ def test_a_slow_kernel_gives_way(start_worker, mocker, is_slow, backend):
     mocker.patch.object(sabotage, "time").sleep = waits.append
     mocker.patch.object(timing, "time").perf_counter = lambda: waits.append(1e-6) or sum(waits)
     mocker.patch.object(trials, "is_interpreted", return_value=False)
-    mocker.patch("ascend_patches.harness.trials._TIMED_REQUESTS", 2)
     with sabotaged(sabotage.slow, lambda: is_slow):
         record, _ = start_worker(strict=True)
     assert (record.backend, record.fallback, record.verdict[:6]) == (backend, None, "right;")
@@ -218,7 +247,6 @@ def test_a_slow_kernel_gives_way(start_worker, mocker, is_slow, backend):
     ],
 )
 def test_the_fastest_right_code_serves(start_worker, timed, mocker, times, state, backend):
-    mocker.patch("ascend_patches.harness.trials._TIMED_REQUESTS", 2)
     timed(*times)
     record, _ = start_worker(strict=True)
     assert (record.state, record.backend, record.fallback) == (state, backend, None)
@@ -231,8 +259,7 @@ def test_the_fastest_right_code_serves(start_worker, timed, mocker, times, state
 def test_the_crossover_is_measured_unless_a_tuning_file_gives_it(
     start_worker, timed, mocker, tmp_path
 ):
-    mocker.patch("ascend_patches.harness.trials._TIMED_REQUESTS", 2)
-    mocker.patch("ascend_patches.harness.trials.REPEATS", 1)
+    mocker.patch("ascend_patches.harness.edits.REPEATS", 1)
     mocker.patch.object(crossover, "measure", return_value=crossover.Crossover(0.125, 1, {}))
     timed(1, 2, 3)
     for _ in range(2):
@@ -247,11 +274,10 @@ def test_the_crossover_is_measured_unless_a_tuning_file_gives_it(
 def test_a_crossover_of_nothing_is_no_fault_of_the_kernel(mocker):
     """A vocabulary of under 512 tokens can give that."""
     mocker.patch.object(crossover, "measure", return_value=crossover.Crossover(0.0, 1, {}))
-    assert PROBES["v2_penalties"].tune(Model(CPU, 200, torch.float32, 128))["sparse_share"] < 0.01
+    assert CHECKS["v2_penalties"].tune(Model(CPU, 200, torch.float32, 128))["sparse_share"] < 0.01
 
 
-@ON_V1
-def test_a_kernel_that_never_returns_does_not_hang_the_next_start(start_worker, tmp_path):
+def kill_during_the_check(start_worker):
     forked = multiprocessing.get_context("fork")
     hanging = forked.Event()
 
@@ -260,19 +286,62 @@ def test_a_kernel_that_never_returns_does_not_hang_the_next_start(start_worker, 
         sabotage.never_returns(logits, launch)
 
     with sabotaged(hang):
-        first = forked.Process(target=start_worker)
-        first.start()
+        worker = forked.Process(target=start_worker)
+        worker.start()
         try:
             assert hanging.wait(120)
         finally:
-            first.kill()
-            first.join()
-        record, launched = start_worker()
+            worker.kill()
+            worker.join()
+
+
+@ON_V1
+def test_a_check_that_was_killed_is_tried_again(start_worker):
+    kill_during_the_check(start_worker)
+    record, _ = start_worker(strict=True)
+    assert (record.backend, record.fallback) == ("triton", None)
+
+
+@ON_V1
+def test_a_kernel_that_stopped_two_starts_stays_out_until_verify_passes(start_worker):
+    for _ in range(2):
+        kill_during_the_check(start_worker)
+    record, launched = start_worker()
     assert (record.backend, launched) == ("torch", set())
-    (mark,) = tmp_path.rglob("*.mark")
-    assert f"did not return in an earlier start (to try it again, delete {mark})" in record.fallback
-    mark.unlink()
-    assert start_worker()[0].backend == "triton"
+    assert "has stopped two starts in a row" in record.fallback
+    assert verify_again() == "right; the kernel serves"
+    assert start_worker(strict=True)[0].backend == "triton"
+
+
+def verify_again():
+    manager, model = process.manager(), Model(CPU, 200, torch.float32, 128)
+    patches = [patch for patch in manager.patches if patch.id == "v1_penalties"]
+    return run.afresh(manager, patches, model)["v1_penalties"].text
+
+
+@ON_V1
+def test_ctrl_c_during_verify_costs_nothing(start_worker, start, tmp_path):
+    def interrupt(logits, launch):
+        raise KeyboardInterrupt
+
+    for _ in range(2):
+        start("cuda", ASCEND_PATCHES_ONLY="v1_penalties", XDG_CACHE_HOME=str(tmp_path))
+        with sabotaged(interrupt), pytest.raises(KeyboardInterrupt):
+            main(["verify"])
+    assert verify_again() == "right; the kernel serves"
+    assert start_worker(strict=True)[0].backend == "triton"
+
+
+@ON_V1
+@pytest.mark.parametrize(("failures", "backend"), [(1, "triton"), (2, "torch")])
+def test_a_check_that_ran_out_of_memory_is_tried_again(start_worker, failures, backend):
+    def run_out(logits, launch):
+        if launch <= failures:
+            raise RuntimeError("NPU out of memory. Tried to allocate 2.00 MiB")
+
+    with sabotaged(run_out):
+        assert start_worker()[0].backend == backend
+    assert start_worker(strict=True)[0].backend == "triton"
 
 
 @ON_V1
