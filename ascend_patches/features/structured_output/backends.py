@@ -5,7 +5,6 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -46,10 +45,11 @@ def route(original: Any, self: Any, request: Any) -> None:
     if request.structured_output_request is None:
         return
     options = request.sampling_params.structured_outputs
-    needs_another = options._backend != "xgrammar"
-    name = (
-        "guidance" if _is_better_with_guidance(self, request.sampling_params) else options._backend
-    )
+    name = chosen = options._backend
+    may_move = name == "xgrammar" and self.vllm_config.structured_outputs_config.backend == "auto"
+    state = request.structured_output_request
+    if may_move and options.json and _is_better_with_guidance(state.structured_output_key[1]):
+        name = "guidance"
     failures: dict[str, str] = vars(self).setdefault("_ascend_failures", {})
     if name != "xgrammar" and name not in failures:
         options._backend = name
@@ -63,25 +63,27 @@ def route(original: Any, self: Any, request: Any) -> None:
             )
     options._backend = "xgrammar"  # even for a refusal: some back end must allocate the masks
     original(self, request)
-    if needs_another:
-        request.structured_output_request.grammar = as_grammar(Uncompiled(request, failures[name]))
+    if chosen != "xgrammar":
+        state.grammar = as_grammar(Uncompiled(request, failures[name]))
 
 
 def allow_mixed_backends(original: Any, initialized_backend: str, request_backend: str) -> None:
     """vllm-ascend would refuse the request here, in the front end and again in the engine."""
 
 
-def _is_better_with_guidance(manager: Any, params: Any) -> bool:
+@functools.lru_cache(maxsize=256)
+def _is_better_with_guidance(schema: str) -> bool:
+    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
     from vllm.v1.structured_output.backend_guidance import validate_guidance_grammar
 
-    options, setting = params.structured_outputs, manager.vllm_config.structured_outputs_config
-    if not (options.json and options._backend == "xgrammar" and setting.backend == "auto"):
+    if not schemas.is_beyond_xgrammar(json.loads(schema)):
         return False
-    with suppress(Exception):  # guidance refuses it
-        if schemas.is_beyond_xgrammar(options.json):
-            validate_guidance_grammar(params)
-            return True
-    return False
+    params = SamplingParams(structured_outputs=StructuredOutputsParams(json=schema))
+    try:
+        validate_guidance_grammar(params)
+    except Exception:
+        return False
+    return True
 
 
 def allocate_for_the_model(original: Any, self: Any, max_num_seqs: int) -> Any:

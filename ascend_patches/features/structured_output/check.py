@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ascend_patches.features.structured_output import grammar_cases
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.checks import (
     REPEATS,
@@ -119,7 +120,8 @@ def _mid_thought(drafts: list[int]) -> tuple[Any, Any]:
         request_id="0",
         use_structured_output=True,
         structured_output_request=state,
-        all_token_ids=[1, 1],
+        all_token_ids=(tokens := [1, 1]),
+        _all_token_ids=tokens,
         num_prompt_tokens=1,
         num_output_placeholders=0,
     )
@@ -164,8 +166,15 @@ def _row_cases(device: torch.device) -> Iterator[Case]:
     yield Case("and in the next step", _mask_one_of_two)
 
 
+def _on_the_host(cases: grammar_cases.Cases) -> Check:
+    return Check(lambda device: [Case(name, run) for name, run in cases.items()])
+
+
 CHECKS = {
     "v1_grammar_mask": Check(_mask_cases, _mask_workload, compare=_mask_trial, when={"v1"}),
     "v1_grammar_rows": Check(_row_cases),
     "grammar_after_reasoning": Check(_reasoning_cases),
+    "grammar_errors": _on_the_host(grammar_cases.ERRORS),
+    "grammar_holds": _on_the_host(grammar_cases.HOLDS),
+    "grammar_backends": _on_the_host(grammar_cases.BACKENDS),
 }

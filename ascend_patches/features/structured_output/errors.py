@@ -7,22 +7,24 @@ The front end then ends the request, as it does for a stop string.
 import functools
 import re
 import weakref
+from abc import ABCMeta
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from ascend_patches.core import runtime
+from ascend_patches.harness.runners import holds
 
 FAILED = "structured_outputs "
 _RULE = re.compile(r"^[ \t]*([\w-]+)[ \t]*::=", re.MULTILINE)
 
 
 def client_error(message: str) -> Exception:
-    """What vLLM's server answers with status 400. It has had a class of its own since 0.14."""
-    try:
-        from vllm.exceptions import VLLMValidationError
-    except ImportError:
+    """What vLLM's server answers with status 400."""
+    if not holds("client_errors_have_a_class"):
         return ValueError(message)
+    from vllm.exceptions import VLLMValidationError
+
     error: Exception = VLLMValidationError(message)
     return error
 
@@ -31,7 +33,7 @@ def as_grammar(grammar: object) -> Any:
     """Some schedulers assert the class."""
     from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-    StructuredOutputGrammar.register(type(grammar))
+    ABCMeta.register(StructuredOutputGrammar, type(grammar))
     return grammar
 
 
@@ -39,7 +41,7 @@ class Uncompiled:
     """Has ended before it starts, so it is never asked for a mask."""
 
     def __init__(self, request: Any, cause: str) -> None:
-        self._request = weakref.proxy(request)
+        self._request: Any = weakref.proxy(request)
         self._reason = request.stop_reason = f"{FAILED}does not compile: {cause}"
 
     def is_terminated(self) -> bool:

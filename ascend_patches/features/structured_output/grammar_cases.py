@@ -173,12 +173,13 @@ def refusal(grammar: dict[str, Any]) -> None:
         assert_equal(str(request.stop_reason)[: len(FAILED)], FAILED)
 
 
-_FIVES = {"json": {"type": "integer", "multipleOf": 5}}
+_FIVES: dict[str, Any] = {"json": {"type": "integer", "multipleOf": 5}}
+_ONE_RULE: dict[str, Any] = {"grammar": 'root ::= "a"'}
 
 
 def in_turn(order: int, spare_tokens: int = 0) -> None:
     server = Server(spare_tokens=spare_tokens)
-    turns = [(_FIVES, "15", "16"), ({"grammar": 'root ::= "a"'}, "a", "b")]
+    turns = [(_FIVES, "15", "16"), (_ONE_RULE, "a", "b")]
     for grammar, right, wrong in turns[::order] * 2:
         assert_equal(server.fitting(grammar, right, wrong), [right])
 

@@ -4,7 +4,7 @@ import functools
 import json
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,11 @@ from torch import Tensor
 
 from ascend_patches.core import runtime
 from ascend_patches.features.structured_output.errors import FAILED, Uncompiled, as_grammar
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+    from outlines_core import Guide
+    from transformers import AddedToken, PreTrainedTokenizerBase
 
 _DEAD_END = (
     f"{FAILED}cannot be completed: no token fits the grammar and the other options. Loosen "
@@ -48,16 +53,20 @@ class Guarded:
     """
 
     def __init__(self, grammar: Any, request: Any, backend: Any) -> None:
+        from vllm.v1.structured_output.backend_types import StructuredOutputOptions as Kind
+
         params, tokenizer = request.sampling_params, backend.tokenizer
-        self._grammar, self._request = grammar, weakref.proxy(request)
-        self._guidance = getattr(grammar, "ll_matcher", None)
+        self._grammar = grammar
+        self._request: Any = weakref.proxy(request)
+        self._guidance: LLMatcher | None = getattr(grammar, "ll_matcher", None)
+        self._outlines: Guide | None = getattr(grammar, "guide", None)
         self._eos: int = tokenizer.eos_token_id
         self._allowed = frozenset(params.allowed_token_ids or ())
         stops: set[int] = params.all_stop_token_ids
         self._ends = frozenset({self._eos, *stops})
         kind, source = request.structured_output_request.structured_output_key
         self._not_text = self._ends
-        if kind.name == "STRUCTURAL_TAG" or (kind.name == "GRAMMAR" and "::=" not in source):
+        if kind is Kind.STRUCTURAL_TAG or (kind is Kind.GRAMMAR and "::=" not in source):
             # These and Lark name special tokens on purpose, such as the one that ends a tool call.
             self._not_text -= _spelled_in(source, stops & _special_ids(backend), tokenizer)
         elif params.skip_special_tokens:
@@ -134,8 +143,8 @@ class Guarded:
             return True
         if self._guidance:  # after an error, its mask holds the end token alone
             return self._guidance.is_accepting() and not self._guidance.is_error()
-        if outlines := getattr(self._grammar, "guide", None):
-            return bool(outlines.is_finished())
+        if self._outlines:
+            return bool(self._outlines.is_finished())
         return bool(self._grammar.validate_tokens([self._eos]))
 
 
@@ -155,7 +164,8 @@ class _WithoutUnseenDrafts(Guarded):
 def _special_ids(backend: Any) -> set[int]:
     """The answer's text leaves them out, so they cannot count towards the grammar."""
     if not hasattr(backend, "_ascend_special"):
-        added = getattr(backend.tokenizer, "added_tokens_decoder", {})
+        tokenizer: PreTrainedTokenizerBase = backend.tokenizer
+        added: dict[int, AddedToken] = getattr(tokenizer, "added_tokens_decoder", {})
         backend._ascend_special = {token for token, word in added.items() if word.special}
     special: set[int] = backend._ascend_special
     return special

@@ -1,6 +1,5 @@
 """Finds the parts of a JSON schema that xgrammar takes without an error, and does not enforce."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +18,7 @@ _SCHEMAS = {"items", "prefixItems", "additionalProperties", "allOf", "anyOf", "o
 
 
 def is_beyond_xgrammar(schema: Any) -> bool:
-    return any(map(_is_ignored, _parts(json.loads(schema) if isinstance(schema, str) else schema)))
+    return any(map(_is_ignored, _parts(schema)))
 
 
 def _is_ignored(part: dict[str, Any]) -> bool:

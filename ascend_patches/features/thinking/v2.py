@@ -38,8 +38,9 @@ def init(original: Any, self: Any, req_states: Any, reasoning_config: Any) -> No
 
 def apply_staged_writes(original: Any, self: Any) -> None:
     others: list[_OtherEnd] = self._ascend_others
-    for other in others if others and self._reset_reqs else ():
-        other.forget(upload(np.array(self._reset_reqs), self.device))
+    for other in others:
+        if self._reset_reqs:
+            other.forget(upload(np.array(self._reset_reqs), self.device))
     original(self)
 
 

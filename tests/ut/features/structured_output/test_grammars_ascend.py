@@ -88,7 +88,7 @@ CASES = {
     "a structural tag": (a_tag_names_special_tokens, "<0.28"),
     "an unmasked token": (an_unmasked_token_is_not_the_clients_fault, ""),
     "a large tokenizer": (partial(cases.in_turn, 1, 70), ">=0.16,<0.35", ""),
-    "after xgrammar": (partial(cases.in_turn, -1, 70), ">=0.16,<0.35", ""),
+    "after xgrammar": (partial(cases.in_turn, -1, 70), ">=0.16,<0.35"),
     "guidance cannot start": (guidance_cannot_start, "", ""),
     "a list of types": (schema({"type": ["integer", "null"], "minimum": 7}, 8, 3), "", "<0.14"),
     "allOf": (schema({"allOf": [NUMBER, {"minimum": 500}]}, 501, 3), "", "<0.31"),

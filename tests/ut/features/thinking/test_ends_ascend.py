@@ -6,6 +6,7 @@ import pytest
 
 from ascend_patches.features.structured_output.grammar_cases import tokenizer
 from tests.support.patched_host import on_patched_host
+from tests.ut.features.test_checks_ascend import mismatches
 
 
 def ends_by_parser(*parsers):
@@ -35,3 +36,17 @@ def test_a_parser_names_its_tag_and_any_tool_call_that_ends_a_thought():
         "qwen3": {"</think>", "<tool_call>"},
         "": set(),
     }
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        pytest.param("v1_thinking_budget", marks=pytest.mark.vllm(">=0.21,<0.31")),
+        pytest.param("v2_thinking_budget", marks=pytest.mark.vllm(">=0.31")),
+    ],
+)
+def test_a_budget_leaves_a_tool_call_alone(patch):
+    failed, calls = on_patched_host("910b", mismatches, patch)
+    assert calls
+    assert not failed
+    assert on_patched_host("910b", mismatches, patch, without=[patch])[0]
