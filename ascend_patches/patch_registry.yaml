@@ -15,8 +15,6 @@ conditions:
   v1_is_forced:
     vllm_ascend: ">=0.20,<0.25"
     reason: this vllm-ascend forces the V1 runner, so the V2 sampler never runs
-  processor_checks_grammars: {vllm: "<0.17"}
-  grammar_checks_take_the_model: {vllm: ">=0.24"}
   310p_has_only_v1:
     vllm_ascend: "<0.27"
     device: [310p]
@@ -52,6 +50,8 @@ conditions:
   # Later front ends count them, against limits that can be set.
   bad_words_go_uncounted: {vllm: "<0.28"}
   bad_tokens_go_uncounted: {vllm: "<0.35"}
+  processor_checks_grammars: {vllm: "<0.17"}
+  grammar_checks_take_the_model: {vllm: ">=0.24"}
   client_errors_have_a_class: {vllm: ">=0.27"}
   ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
   310p_v2_is_only_greedy:
@@ -1454,6 +1454,7 @@ patches:
         - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
           ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
         - vllm.tokenizers.registry:cached_tokenizer_from_config
+        - vllm.tokenizers.protocol:TokenizerLike.{encode, get_added_vocab}
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
     after: [v1_seeded_310p, min_tokens]  # either order works
@@ -1480,6 +1481,7 @@ patches:
     since: "0.3"
     effect: output
     summary: a thinking budget leaves a tool call alone
+    options: [thinking_token_budget]
     symptom: >-
       On the V2 runner, a model goes from thinking straight into a tool call, and the end of
       thinking is forced into the middle of that call when `thinking_token_budget` runs out.
@@ -1818,14 +1820,15 @@ patches:
         params: [self, request]
         wrap: ascend_patches.features.structured_output.reasoning:should_advance
 
-  # It comes before grammar_holds, so that a client's bad grammar is no error of that patch.
   - id: grammar_errors
     since: "0.3"
     effect: crash
     summary: a bad grammar is refused alone, with the cause
+    options: [structured_outputs]
     errors:
       - "No valid structured output parameter found"
       - "EBNF parser error at line && _check_grammar_completion"
+      - "Failed to parse JSON && _check_grammar_completion"
     symptom: >-
       A JSON schema or grammar that does not compile kills the server for everyone, or gets status
       500. A grammar that defines a rule twice loses the first definition, with no error.
@@ -1873,6 +1876,8 @@ patches:
     since: "0.3"
     effect: output
     summary: a structured answer ends only where its grammar does
+    after: [grammar_errors]
+    options: [structured_outputs]
     symptom: >-
       A structured answer is cut short with "stop" if the model has several end tokens, or loses
       characters to special tokens. With `ignore_eos`, or with `allowed_token_ids` that the grammar
@@ -1895,12 +1900,13 @@ patches:
       - vllm.v1.structured_output:StructuredOutputManager.backend
       - vllm.v1.structured_output.request:StructuredOutputRequest.structured_output_key
       - vllm.v1.structured_output.backend_types:{StructuredOutputBackend.tokenizer,
-        StructuredOutputBackend.vocab_size, StructuredOutputOptions.STRUCTURAL_TAG,
-        StructuredOutputOptions.GRAMMAR}
+        StructuredOutputBackend.vocab_size, StructuredOutputOptions,
+        StructuredOutputOptions.STRUCTURAL_TAG, StructuredOutputOptions.GRAMMAR}
       - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
         rollback, validate_tokens}
       - vllm.v1.structured_output.backend_guidance:GuidanceGrammar.ll_matcher
       - vllm.v1.structured_output.backend_outlines:OutlinesGrammar.guide
+      - vllm.tokenizers.protocol:TokenizerLike.{decode, eos_token_id}
     targets:
       - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
         vllm: "<0.35"
@@ -1918,6 +1924,7 @@ patches:
     since: "0.3"
     effect: output
     summary: each JSON schema goes to a back end that enforces it
+    options: [structured_outputs]
     errors: ["only supports one backend per engine"]
     symptom: >-
       A server's first schema picks the back end for all clients. Other schemas are then refused, not
@@ -1935,7 +1942,8 @@ patches:
     needs: [vllm_ascend]
     uses:
       - *failed_grammars
-      - vllm.v1.structured_output.request:StructuredOutputRequest.grammar
+      - vllm.v1.structured_output.request:StructuredOutputRequest.{grammar, structured_output_key}
+      - vllm.sampling_params:{SamplingParams, StructuredOutputsParams}
       - vllm.sampling_params:{SamplingParams.structured_outputs, StructuredOutputsParams._backend,
         StructuredOutputsParams.json, StructuredOutputsParams.regex,
         StructuredOutputsParams.structural_tag}

@@ -175,6 +175,15 @@
       File "/vllm-workspace/vllm/v1/outputs.py", line 45, in slice_request
     TypeError: only integer scalar arrays can be converted to a scalar index
 
+- origin: vllm-ascend 0.18 on the mocked 910B, a good grammar and then one that defines root twice
+  machine: --vllm-ascend 0.18.0 --device 910b
+  cured_by: [grammar_errors]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm/v1/structured_output/request.py", line 42, in _check_grammar_completion
+      File "/vllm-workspace/vllm/v1/structured_output/backend_xgrammar.py", line 89, in compile_grammar
+    RuntimeError: [14:20:22] /project/cpp/grammar_parser.cc:820: EBNF parser error at line 2, column 1: Rule "root" is defined multiple times
+
 - origin: vllm-ascend 0.13 on the mocked 910B, a grammar beside a free request
   machine: --vllm-ascend 0.13.0 --device 910b
   cured_by: [v1_grammar_rows]
