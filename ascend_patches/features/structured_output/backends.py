@@ -5,6 +5,7 @@ import functools
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -76,14 +77,12 @@ def _is_better_with_guidance(schema: str) -> bool:
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
     from vllm.v1.structured_output.backend_guidance import validate_guidance_grammar
 
-    if not schemas.is_beyond_xgrammar(json.loads(schema)):
-        return False
-    params = SamplingParams(structured_outputs=StructuredOutputsParams(json=schema))
-    try:
-        validate_guidance_grammar(params)
-    except Exception:
-        return False
-    return True
+    with suppress(Exception):  # guidance refuses it, or it is no JSON, which the compiler will say
+        if schemas.is_beyond_xgrammar(json.loads(schema)):
+            options = StructuredOutputsParams(json=schema)
+            validate_guidance_grammar(SamplingParams(structured_outputs=options))
+            return True
+    return False
 
 
 def allocate_for_the_model(original: Any, self: Any, max_num_seqs: int) -> Any:

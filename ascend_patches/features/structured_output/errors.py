@@ -52,7 +52,7 @@ class Uncompiled:
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         self._request.stop_reason = self._reason  # a stop token has overwritten it
-        return True
+        return False
 
 
 def create_grammar(original: Any, self: Any, request: Any) -> Any:
