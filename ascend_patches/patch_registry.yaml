@@ -26,6 +26,7 @@ conditions:
   v2_has_no_states:
     vllm: "<0.17"
     reason: "no such target: this release's V2 sampler keeps no state for each option"
+  engine_can_pause: {vllm: ">=0.17"}
   v2_states_take_tensors: {vllm: "<0.31"}
   v2_states_take_a_context: {vllm: ">=0.31"}
   # vllm-ascend 0.31 to 0.34 were never published, so their V1 sampler is unknown.
@@ -47,7 +48,8 @@ conditions:
   v2_has_no_chosen_logprobs: {vllm: "<0.26"}
   v2_has_no_thinking_budgets: {vllm: "<0.28"}
   v2_drafts_lack_chosen_ids: {vllm: ">=0.27,<0.34"}
-  # Later front ends count them, against limits that can be set.
+  processor_checks_grammars: {vllm: "<0.17"}
+  grammar_checks_take_the_model: {vllm: ">=0.24"}
   client_errors_have_a_class: {vllm: ">=0.27"}
   ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
   310p_v2_is_only_greedy:
@@ -636,10 +638,13 @@ patches:
       - "Cannot find option named 'Ascend310P && sample/rejection_sampler.py"
       - "Device properties not initialized && sample/rejection_sampler.py"
       - "Cannot find option named 'Ascend310P && in triton_mrope"
+      - "Cannot find option named 'Ascend310P && in prepare_inputs_padded"
+      - "Cannot find option named 'Ascend310P && warmup/kernel_warmup.py"
     symptom: >-
       On a 310P with Triton installed, speculative decoding kills the server with
-      `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel` or a
-      rejection kernel. On vllm-ascend 0.13, so does Qwen3-VL, in `_triton_mrope_forward`.
+      `MLIRCompilationError` or `Cannot find option named 'Ascend310P3'`, in `expand_kernel`, a
+      rejection kernel or EAGLE's `prepare_inputs_padded_kernel`. On vllm-ascend 0.13, so does
+      Qwen3-VL, in `_triton_mrope_forward`. From 0.26, the kernels' warm-up stops the start.
     why: >-
       The rejection sampler launches Triton whenever Triton imports. The patch sends vllm-ascend's
       down its own torch paths, and gives vLLM's, which has none, ours.
@@ -654,6 +659,18 @@ patches:
     targets:
       - target: vllm_ascend.sample.rejection_sampler:HAS_TRITON
         value: ascend_patches.features.drafts.no_triton:no_triton
+      - target: vllm_ascend.spec_decode.eagle_proposer:HAS_TRITON
+        vllm_ascend: "<0.20"
+        value: ascend_patches.features.drafts.no_triton:no_triton
+        optional: true
+      - target: vllm_ascend.spec_decode.llm_base_proposer:HAS_TRITON
+        vllm_ascend: ">=0.20"
+        value: ascend_patches.features.drafts.no_triton:no_triton
+        optional: true
+      - target: vllm_ascend.model_executor.warmup.kernel_warmup:HAS_TRITON
+        vllm_ascend: ">=0.26"
+        value: ascend_patches.features.drafts.no_triton:no_triton
+        optional: true
       - target: vllm_ascend.ops.rotary_embedding:HAS_TRITON
         vllm_ascend: "<0.14"
         value: ascend_patches.features.drafts.no_triton:no_triton
@@ -1903,9 +1920,15 @@ patches:
         thinking_budget_state_holder}
       - vllm.v1.sample.logits_processor.builtin:process_dict_updates
       - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.{apply_to_logits,
-        has_tracked_requests, sync_batch, think_end_token_ids, think_start_token_ids, update_state}
+        has_tracked_requests, sync_batch, update_state}
       - vllm.config.vllm:VllmConfig.reasoning_config
-      - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_start_token_ids}
+      - &own_ends
+        - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_parser,
+          reasoning_start_token_ids}
+        - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
+          ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
+        - vllm.tokenizers.registry:cached_tokenizer_from_config
+        - vllm.tokenizers.protocol:TokenizerLike.{encode, get_added_vocab}
       - vllm_ascend.ascend_config:get_ascend_config
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
     after: [v1_seeded_310p, min_tokens]  # either order works
@@ -1913,6 +1936,11 @@ patches:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]
         wrap: ascend_patches.features.thinking.v1:add_request
+      - &note_own_ends
+        target: vllm.config.reasoning:ReasoningConfig.initialize_token_ids
+        params: [self, model_config]
+        wrap: ascend_patches.features.thinking.ends:note_own_ends
+        role: bookkeeping
       - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
         vllm: "<0.24"
         params: [self]
@@ -1922,6 +1950,55 @@ patches:
         vllm_ascend: ">=0.23,<0.27"
         params: [self, logits, sampling_metadata, metadata]
         wrap: ascend_patches.features.thinking.v1:process_drafts
+
+  - id: v2_thinking_budget
+    since: "0.3"
+    effect: output
+    summary: a thinking budget leaves a tool call alone
+    options: [thinking_token_budget]
+    symptom: >-
+      On the V2 runner, a model goes from thinking straight into a tool call, and the end of
+      thinking is forced into the middle of that call when `thinking_token_budget` runs out.
+    why: >-
+      vLLM looks only for the closing tag, though parsers such as Qwen3's also end a thought at a tool
+      call. The patch runs vLLM's own search for each token that the parser takes for an end.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/worker/gpu/sample/thinking_budget.py
+    remove_when: vLLM's V2 budget knows a parser's implicit ends.
+    restart: It asks the reasoning parser as the server starts.
+    needs: [vllm_ascend]
+    skip:
+      - 310p_has_its_own_v2
+      - vllm: "<0.31"
+        reason: "no such target: this release's V2 budget takes no context"
+    watches: [vllm.v1.worker.gpu.sample.thinking_budget:apply_thinking_budget]
+    uses:
+      - *own_ends
+      - vllm.config.reasoning:ReasoningConfig.natural_reasoning_end_token_ids
+      - vllm.v1.worker.gpu.sample.thinking_budget:{_COLD_SCAN_BLOCK,
+        _update_committed_marker_cache_kernel}
+      - vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.{_reset_reqs, device, enabled,
+        max_num_reqs, reasoning_start_token_ids, req_states, thinking_token_budget,
+        use_thinking_budget}
+      - vllm.v1.worker.gpu.sample.logits_processor:LogitsContext.{idx_mapping, idx_mapping_np,
+        input_ids}
+      - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, total_len}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.gpu
+    targets:
+      - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.apply
+        params: [self, logits, ctx]
+        wrap: ascend_patches.features.thinking.v2:apply
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.__init__
+        params: [self, req_states, reasoning_config]
+        wrap: ascend_patches.features.thinking.v2:init
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.apply_staged_writes
+        params: [self]
+        wrap: ascend_patches.features.thinking.v2:apply_staged_writes
+        role: bookkeeping
+        optional: true
+      - *note_own_ends
 
   - id: real_tokens
     since: "0.2"
@@ -1989,6 +2066,202 @@ patches:
         vllm_ascend: "<0.25"
         params: [self, logits, ...]
         wrap: ascend_patches.features.drafts.bounds:trim_noise
+
+  - id: length_limit
+    since: "0.3"
+    effect: crash
+    summary: a request can run up to the length limit
+    errors:
+      - "could not broadcast input array from shape && ngram_proposer.py"
+    symptom: >-
+      A request that comes near `max_model_len` kills the server or never ends: with n-gram draft
+      tokens, with EAGLE or MTP on the 310P, or as an embedding of exactly that length. An EAGLE head
+      with fewer positions than the model fails once a request outgrows it.
+    why: >-
+      The n-gram drafter writes past the request's row. The 310P subtracts rejected draft tokens
+      twice, so it drops a short step's tokens or attends to too few. The scheduler pads a request
+      past the limit, and keeps a place for a token that an embedding never has. The patch corrects
+      each count, and lengthens the drafter's rotary table.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/spec_decode/ngram_proposer.py
+    remove_when: vLLM 0.32 is the oldest in use.
+    notes: A drafter whose rotary embedding depends on its length, as with YaRN, is not lengthened.
+    restart: The engine builds its scheduler and its drafter at the start.
+    needs: [vllm_ascend]
+    skip:
+      - vllm: ">=0.32"
+        reason: this release keeps requests within the limit itself
+    uses:
+      - vllm.v1.core.sched.scheduler:Scheduler.{vllm_config, max_model_len, num_spec_tokens,
+        _select_waiting_queue_for_scheduling, _make_cached_request_data}
+      - vllm.v1.core.sched.request_queue:RequestQueue.peek_request
+      - vllm.v1.request:Request.num_tokens
+      - vllm.config.vllm:VllmConfig.model_config
+      - vllm.config.model:ModelConfig.{runner_type, max_model_len, hf_config}
+      - transformers:PretrainedConfig.{rope_parameters, max_position_embeddings}
+      - vllm.config.speculative:SpeculativeConfig.{draft_model_config, target_model_config}
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{use_async_spec_decode, input_batch,
+        requests, optimistic_seq_lens_cpu}
+      - vllm_ascend.worker.model_runner_v1:NPUModelRunner.{discard_request_indices,
+        num_discarded_requests}
+      - vllm.v1.worker.gpu_input_batch:{InputBatch.num_computed_tokens_cpu, InputBatch.num_reqs,
+        InputBatch.req_ids, CachedRequestState.num_tokens}
+      - vllm.v1.utils:CpuGpuBuffer.{np, copy_to_gpu}
+    targets:
+      - target: &scheduler_class vllm.config.scheduler:SchedulerConfig.get_scheduler_cls
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:embed_whole_length
+      - target: *scheduler_class
+        vllm: ">=0.25,<0.29"
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:pad_only_with_room
+      - target: vllm.config.speculative:SpeculativeConfig.__post_init__
+        vllm: "<0.27"
+        params: [self]
+        wrap: ascend_patches.features.scheduling.length:lengthen_drafter
+      - target: vllm_ascend.spec_decode.ngram_proposer:NgramProposer.generate_token_ids
+        vllm_ascend: "<0.16"
+        params: [self, valid_sampled_token_ids, ...]
+        wrap: ascend_patches.features.scheduling.length:propose_ngrams
+        optional: true
+      - target: vllm_ascend.spec_decode.ngram_proposer:AscendNgramProposer.propose
+        vllm_ascend: ">=0.16,<0.24"
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.length:propose_ngrams
+        optional: true
+      - target: vllm_ascend._310p.model_runner_310p:NPUModelRunner310._prepare_inputs
+        vllm_ascend: ">=0.23,<0.31"
+        device: [310p]
+        params: [self, scheduler_output, num_scheduled_tokens]
+        wrap: ascend_patches.features.scheduling.length:prepare_inputs_310p
+        optional: true
+
+  - id: draft_placeholders
+    since: "0.3"
+    effect: crash
+    summary: a draft token of -1 is rejected, and never reaches the model
+    errors: ["index out of range in self && vocab_parallel_embedding.py"]
+    symptom: >-
+      With EAGLE or MTP, a request that misses a step, as happens near the length limit, kills the
+      server in the embedding. At a temperature above 0 it can lose a token.
+    why: >-
+      The scheduler writes -1 for draft tokens, and the runner fills them in only for requests of the
+      step before. The model and the rejection sampler use -1 as an index. The patch gives them
+      token 0, and ends the step's output there.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.21.0rc1/vllm_ascend/sample/rejection_sampler.py
+    remove_when: vllm-ascend 0.21 is the oldest in use.
+    after: [v1_no_triton]  # either order works
+    needs: [vllm_ascend]
+    skip:
+      - vllm_ascend: ">=0.21"
+        reason: this vllm-ascend hides and rejects the placeholders itself
+    uses:
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.input_ids
+      - vllm.v1.utils:CpuGpuBuffer.gpu
+      - vllm.v1.sample.metadata:SamplingMetadata.all_greedy
+    targets:
+      - target: vllm_ascend.sample.rejection_sampler:rejection_sample
+        params: [draft_token_ids, num_draft_tokens, max_spec_len, cu_num_draft_tokens, draft_probs, ...]
+        wrap: ascend_patches.features.scheduling.placeholders:rejection_sample
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._calc_spec_decode_metadata
+        params: [self, num_draft_tokens, ...]
+        wrap: ascend_patches.features.scheduling.placeholders:hide_from_model
+        optional: true
+
+  - id: pause_and_reset
+    since: "0.3"
+    effect: output
+    summary: a pause or a cache reset loses no token
+    errors:
+      - "assert not prompt_logprobs_tensors"
+    symptom: >-
+      After `reset_prefix_cache(reset_running_requests=True)`, or a pause or sleep with
+      `mode="keep"`, answers lack tokens, with no error. Prompt logprobs are lost, or kill the
+      server, and a seeded answer changes. After `wake_up(["weights"])`, requests run without their
+      KV cache.
+    why: >-
+      A reset throws away the results of steps that are under way, and counts them wrongly. The patch
+      lets those steps finish first. It also keeps the scheduler paused until all memory is back.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/v1/core/sched/async_scheduler.py
+    remove_when: vLLM 0.34 is the oldest in use.
+    restart: It acts in the engine core.
+    needs: [ascend]
+    skip:
+      - vllm: ">=0.34"
+        reason: this release has only the V2 runner, which computes again what a reset throws away
+    uses:
+      - vllm.v1.engine.core:EngineCore.{batch_queue, scheduler, resume_scheduler, model_executor}
+      - vllm.v1.core.sched.scheduler:Scheduler.{running, update_from_output}
+      - vllm.v1.request:Request.discard_latest_async_tokens
+      - vllm.v1.executor.abstract:Executor.is_sleeping
+    watches: [vllm.v1.engine.core:EngineCore.step_with_batch_queue]
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.reset_prefix_cache
+        params: [self, reset_running_requests, reset_connector]
+        wrap: ascend_patches.features.scheduling.pause:reset_prefix_cache
+      - target: vllm.v1.engine.core:EngineCore.wake_up
+        when: [engine_can_pause]
+        vllm: "<0.24"
+        params: [self, tags]
+        wrap: ascend_patches.features.scheduling.pause:wake_up
+
+  - id: waiting_requests
+    since: "0.3"
+    effect: crash
+    summary: a waiting or preempted request starts, and not too soon
+    errors:
+      - "assert len(scheduled_loras) <= self.lora_config.max_loras"
+      - "assert request.num_output_placeholders >= 0 && recompute_scheduler.py"
+    symptom: >-
+      With balanced scheduling or dynamic batches, a request with a grammar never starts. With LoRA
+      and pipeline stages or draft tokens, more adapters run than `max_loras`, and the server dies.
+      A preemption kills vllm-ascend 0.26's recompute scheduler, and with three or more pipeline
+      stages it can repeat a token.
+    why: >-
+      vLLM puts a request with a grammar in a queue that those schedulers never read, counts only one
+      step's adapters, and loses count of a preempted request's pending tokens. The patch uses the
+      queue that is read, counts all running adapters, and resumes a request once its tokens are back.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.33.0/vllm/v1/core/sched/scheduler.py
+    remove_when: vLLM 0.33, which counts all adapters, is the oldest in use.
+    restart: The engine builds its scheduler at the start.
+    after: [length_limit]  # either order works
+    needs: [vllm_ascend]
+    skip:
+      - vllm: "<0.18"
+        reason: "no such target: this release's scheduler has other queues"
+      - vllm: ">=0.31"
+        reason: "no such target: this release's scheduler has other queues"
+    uses:
+      - vllm.v1.core.sched.scheduler:Scheduler.{running, waiting, lora_config,
+        _enqueue_waiting_request, _select_waiting_queue_for_scheduling, _make_cached_request_data,
+        _preempt_request, schedule, max_num_running_reqs, parallel_config}
+      - vllm.config.parallel:ParallelConfig.pipeline_parallel_size
+      - vllm.v1.core.sched.request_queue:RequestQueue.{add_request, peek_request}
+      - vllm.v1.request:Request.{lora_request, num_output_placeholders}
+      - vllm.lora.request:LoRARequest.lora_int_id
+      - vllm.config.lora:LoRAConfig.max_loras
+    targets:
+      - target: *scheduler_class
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:count_idle_adapters
+      - target: *scheduler_class
+        vllm: "<0.27"
+        params: [self]
+        wrap: ascend_patches.features.scheduling.schedulers:resume_after_results
+      - target: vllm_ascend.patch.platform.patch_balance_schedule:BalanceScheduler.__init__
+        vllm_ascend: "<0.22"
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.schedulers:keep_one_queue
+        optional: true
+      - target: vllm_ascend.core.scheduler_dynamic_batch:SchedulerDynamicBatch.__init__
+        vllm_ascend: "<0.22"
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.schedulers:keep_one_queue
+        optional: true
+      - target: vllm_ascend.core.recompute_scheduler:RecomputeScheduler.__init__
+        vllm_ascend: "==0.26.*"
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.schedulers:keep_pending_tokens
+        optional: true
 
   - id: v1_reduce_sample
     since: "0.2"
@@ -2205,7 +2478,7 @@ patches:
       - vllm.v1.structured_output.request:StructuredOutputRequest.{grammar, reasoning_ended}
       - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
         is_terminated, rollback, validate_tokens}
-      - vllm.v1.request:Request.{all_token_ids, num_prompt_tokens, request_id,
+      - vllm.v1.request:Request.{_all_token_ids, all_token_ids, num_prompt_tokens, request_id,
         structured_output_request, use_structured_output}
       - vllm.reasoning.abs_reasoning_parsers:ReasoningParser.is_reasoning_end_streaming
     targets:
@@ -2216,6 +2489,171 @@ patches:
       - target: vllm.v1.structured_output:StructuredOutputManager.should_advance
         params: [self, request]
         wrap: ascend_patches.features.structured_output.reasoning:should_advance
+
+  - id: grammar_errors
+    since: "0.3"
+    effect: crash
+    summary: a bad grammar is refused alone, with the cause
+    options: [structured_outputs]
+    errors:
+      - "No valid structured output parameter found"
+      - "EBNF parser error at line && _check_grammar_completion"
+      - "Failed to parse JSON && _check_grammar_completion"
+    symptom: >-
+      A JSON schema or grammar that does not compile kills the server for everyone, or gets status
+      500. A grammar that defines a rule twice loses the first definition, with no error.
+    why: >-
+      vLLM's front end lets some through and trips over others, and its scheduler does not expect
+      the compiler to fail. The patch refuses that request with status 400, and says why.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/v1/structured_output/request.py
+    remove_when: vLLM answers every bad grammar with status 400.
+    restart: It acts in the front end and the scheduler, not in the workers.
+    notes: >-
+      A grammar that fails only in the engine costs its request's prefill. In a script, that request
+      ends with the finish reason "error", and its `stop_reason` gives the cause.
+    needs: [vllm_ascend]
+    uses:
+      - &failed_grammars
+        - vllm.exceptions:VLLMValidationError
+        - vllm.v1.request:Request.stop_reason
+        - vllm.v1.structured_output.backend_types:StructuredOutputGrammar
+        - vllm.v1.engine:{EngineCoreOutput, EngineCoreOutput.request_id,
+          EngineCoreOutput.stop_reason, FinishReason, FinishReason.ERROR}
+        - vllm.v1.engine.output_processor:{OutputProcessor.request_states, RequestState.queue,
+          RequestState.parent_req, RequestOutputCollector.put, OutputProcessorOutput.reqs_to_abort}
+        - vllm.v1.engine.parallel_sampling:ParentRequest.child_requests
+      - vllm.sampling_params:{SamplingParams.structured_outputs, StructuredOutputsParams.grammar}
+    targets:
+      - &end_failed_requests
+        target: vllm.v1.engine.output_processor:OutputProcessor.process_outputs
+        params: [self, engine_core_outputs, ...]
+        wrap: ascend_patches.features.structured_output.errors:end_failed_requests
+        role: bookkeeping
+        optional: true
+      - target: vllm.v1.engine.input_processor:InputProcessor._validate_structured_output
+        vllm: "<0.17"
+        value: ascend_patches.features.structured_output.errors:checked
+        optional: true
+      - target: vllm.sampling_params:SamplingParams._validate_structured_outputs
+        vllm: ">=0.17"
+        value: ascend_patches.features.structured_output.errors:checked
+      - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
+        vllm: "<0.33"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.errors:create_grammar
+
+  - id: grammar_holds
+    since: "0.3"
+    effect: output
+    summary: a structured answer ends only where its grammar does
+    after: [grammar_errors]
+    options: [structured_outputs]
+    symptom: >-
+      A structured answer is cut short with "stop" if the model has several end tokens, or loses
+      characters to special tokens. With `ignore_eos`, or with `allowed_token_ids` that the grammar
+      rules out, it gets status 500. So it does after a pause, with speculative decoding.
+    why: >-
+      A back end knows only the tokenizer's end token, and takes the others for text. The patch
+      allows each just where the text is complete, and leaves what follows free. If the options leave
+      no token, the request gets status 400.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.28.0/vllm/v1/structured_output/backend_xgrammar.py
+    remove_when: Every back end of vLLM knows a request's end tokens.
+    restart: It acts in the front end and the scheduler, not in the workers.
+    needs: [vllm_ascend]
+    watches: [vllm.v1.structured_output:StructuredOutputManager.grammar_bitmask]
+    uses:
+      - *failed_grammars
+      - vllm.sampling_params:SamplingParams.{all_stop_token_ids, allowed_token_ids,
+        skip_special_tokens}
+      - vllm.v1.request:Request.{num_output_placeholders, sampling_params, spec_token_ids,
+        structured_output_request}
+      - vllm.v1.structured_output:StructuredOutputManager.backend
+      - vllm.v1.structured_output.request:StructuredOutputRequest.structured_output_key
+      - vllm.v1.structured_output.backend_types:{StructuredOutputBackend.tokenizer,
+        StructuredOutputBackend.vocab_size, StructuredOutputOptions,
+        StructuredOutputOptions.STRUCTURAL_TAG, StructuredOutputOptions.GRAMMAR}
+      - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
+        rollback, validate_tokens}
+      - vllm.v1.structured_output.backend_guidance:GuidanceGrammar.ll_matcher
+      - vllm.v1.structured_output.backend_outlines:OutlinesGrammar.guide
+      - vllm.tokenizers.protocol:TokenizerLike.{decode, eos_token_id}
+    targets:
+      - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
+        vllm: "<0.35"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.guard:create_grammar
+        role: traced  # so that the compiler's errors are not reported as the patch's
+      - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
+        vllm: ">=0.35"
+        params: [request, backend]
+        wrap: ascend_patches.features.structured_output.guard:create_grammar_with
+        role: traced
+      - *end_failed_requests
+
+  - id: grammar_backends
+    since: "0.3"
+    effect: output
+    summary: each JSON schema goes to a back end that enforces it
+    options: [structured_outputs]
+    errors: ["only supports one backend per engine"]
+    symptom: >-
+      A server's first schema picks the back end for all clients. Other schemas are then refused, not
+      enforced, or kill the server. Some limits, such as `maxLength` beside `pattern`, are ignored
+      with no error, and a NUL in a pattern crashes the server.
+    why: >-
+      vLLM chooses xgrammar or guidance for each request, but its engine keeps only the first. The
+      patch keeps one of each, and gives guidance the schemas that xgrammar would read only in part.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/structured_output/__init__.py
+    remove_when: vLLM keeps each back end, and knows all that xgrammar ignores.
+    restart: It acts in the front end and the scheduler, not in the workers.
+    notes: >-
+      A schema moves to guidance only under the default back end, "auto", and only if guidance takes
+      it. Otherwise xgrammar serves it as before.
+    needs: [vllm_ascend]
+    uses:
+      - *failed_grammars
+      - vllm.v1.structured_output.request:StructuredOutputRequest.{grammar, structured_output_key}
+      - vllm.sampling_params:{SamplingParams, StructuredOutputsParams}
+      - vllm.sampling_params:{SamplingParams.structured_outputs, StructuredOutputsParams._backend,
+        StructuredOutputsParams.json, StructuredOutputsParams.regex,
+        StructuredOutputsParams.structural_tag}
+      - vllm.config.vllm:VllmConfig.structured_outputs_config
+      - vllm.config.structured_outputs:StructuredOutputsConfig.backend
+      - vllm.v1.request:Request.{sampling_params, structured_output_request}
+      - vllm.v1.structured_output:StructuredOutputManager.{backend, backend_name, vllm_config}
+      - vllm.v1.structured_output.backend_types:StructuredOutputBackend.vocab_size
+      - vllm.v1.structured_output.backend_guidance:{validate_guidance_grammar,
+        GuidanceGrammar.ll_tokenizer}
+    targets:
+      - target: vllm.v1.structured_output:StructuredOutputManager.grammar_init
+        vllm: "<0.35"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.backends:grammar_init
+      - target: vllm.v1.structured_output:StructuredOutputManager.grammar_init
+        vllm: ">=0.35"
+        params: [self, request]
+        wrap: ascend_patches.features.structured_output.backends:route
+      - target: vllm_ascend.patch.platform.patch_structured_output:_raise_mixed_backend
+        vllm_ascend: ">=0.23,<0.31"
+        params: [initialized_backend, request_backend]
+        replace: ascend_patches.features.structured_output.backends:allow_mixed_backends
+        optional: true
+      - target: vllm.v1.structured_output.backend_guidance:GuidanceBackend.allocate_token_bitmask
+        vllm: ">=0.16,<0.35"
+        params: [self, max_num_seqs]
+        wrap: ascend_patches.features.structured_output.backends:allocate_for_the_model
+      - target: vllm.v1.structured_output.backend_guidance:GuidanceGrammar.fill_bitmask
+        vllm: ">=0.16,<0.35"
+        params: [self, bitmask, idx]
+        wrap: ascend_patches.features.structured_output.backends:fill_what_fits
+      - target: vllm.v1.structured_output.backend_xgrammar:validate_xgrammar_grammar
+        params: [sampling_params]
+        value: ascend_patches.features.structured_output.backends:without_nul
+      - target: vllm.v1.structured_output.utils:choice_as_grammar
+        vllm: "<0.31"
+        params: [choice]
+        wrap: ascend_patches.features.structured_output.backends:choice_as_grammar
+      - *end_failed_requests
 
 # The package's own hooks. They serve whenever some patch does, and ASCEND_PATCHES_ONLY keeps them.
 services:
