@@ -13,7 +13,8 @@ def as_sent(params: Any, model: Any, engine: Engine) -> values.Errors:
     vocab = model.get_vocab_size()
     yield from values.in_numbers(params, vocab)
     yield from values.in_ids(params, vocab)
-    yield from support.in_options(params, engine)
+    if engine.unserved:
+        yield from support.in_options(params, engine)
     for name in ("bad_words", "stop") if model.skip_tokenizer_init else ():
         if getattr(params, name):
             yield name, "needs a tokenizer. Leave it out, or serve without --skip-tokenizer-init"
@@ -22,9 +23,10 @@ def as_sent(params: Any, model: Any, engine: Engine) -> values.Errors:
 def as_processed(request: Any, model: Any, engine: Engine) -> values.Errors:
     """By now vLLM has tokenised the prompt and the bad words, and added the model's end tokens."""
     params = request.sampling_params
-    words, stops = params.bad_words_token_ids or [], params.all_stop_token_ids
-    yield from values.in_bans(params, words, stops)
-    yield from support.in_sizes(params, words, stops, engine)
+    words = params.bad_words_token_ids or []
+    if words or params.allowed_token_ids or params.logit_bias or params.min_tokens:
+        yield from values.in_bans(params, words, params.all_stop_token_ids)
+        yield from support.in_sizes(params, words, params.all_stop_token_ids, engine)
     # Placeholders for images and embeddings may lie outside the vocabulary.
     if not request.mm_features and request.prompt_embeds is None:
         yield from values.in_prompt(request.prompt_token_ids, model.get_vocab_size())

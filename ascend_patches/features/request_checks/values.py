@@ -14,6 +14,7 @@ _COUNTS = (
     *("logprobs", "prompt_logprobs", "thinking_token_budget"),
 )
 _WHOLE = (int, Integral)  # the first is much the quicker to test
+_FEW = 256  # for so few ids, a call of numpy costs more than it saves
 _LONGEST_OUTPUT = 2**30  # the V2 runner adds it to the prompt's length in an int32
 _SEEDS = 2**61 - 1  # a prime, so that seeds that differ only in their high bits stay apart
 _FP32_LEAST, _FP32_MOST = 1.2e-38, 3.4e38
@@ -37,12 +38,14 @@ def in_numbers(params: Any, vocab: int) -> Errors:
 
 def in_ids(params: Any, vocab: int) -> Errors:
     # Without min_tokens a stray stop id is harmless, and clients of several models send them.
-    stops = ["stop_token_ids"] if params.min_tokens else []
-    for name in ("allowed_token_ids", "logprob_token_ids", *stops):
-        if ids := getattr(params, name, None):
-            yield from _in_tokens(name, ids, vocab)
-    if len(getattr(params, "logprob_token_ids", None) or ()) > vocab:
-        yield "logprob_token_ids", "is longer than the vocabulary. Name each id once"
+    if params.min_tokens and (stops := getattr(params, "stop_token_ids", None)):
+        yield from _in_tokens("stop_token_ids", stops, vocab)
+    if params.allowed_token_ids:
+        yield from _in_tokens("allowed_token_ids", params.allowed_token_ids, vocab)
+    if chosen := getattr(params, "logprob_token_ids", None):
+        yield from _in_tokens("logprob_token_ids", chosen, vocab)
+        if len(chosen) > vocab:
+            yield "logprob_token_ids", "is longer than the vocabulary. Name each id once"
 
 
 def in_bias_ids(params: Any, vocab: int) -> Errors:
@@ -95,7 +98,9 @@ def _largest(type_code: str, values: Collection[Any]) -> float:
         packed = array(type_code, values if isinstance(values, list) else list(values))
     except (TypeError, OverflowError):
         return np.nan
-    return packed[np.frombuffer(packed, type_code).argmax()] if packed else 0
+    if type_code == "I" and len(packed) < _FEW:
+        return max(values, default=0)
+    return packed[np.frombuffer(packed, type_code).argmax()]
 
 
 def _outside(stray: Any, vocab: int) -> str:
