@@ -9,6 +9,7 @@ import pytest
 from ascend_patches_testbed import tiny_model
 
 from tests.e2e.engines import release_is
+from tests.e2e.operating import processes
 from tests.e2e.operating.conftest import Server
 
 DRAFT_TOKENS = 3
@@ -105,6 +106,7 @@ class Served:
                 return self
         self.close()
         self._stack.enter_context(self._server.running())
+        assert "self-check of" in self.log.read_text(), processes.tail(self.log)
         return self
 
     def close(self):

@@ -17,16 +17,17 @@ from tests.e2e.whole.client import ask, ask_all
 from tests.e2e.whole.report import assert_no_faults
 from tests.e2e.whole.servers import REAL, REAL_MODEL, Served
 
-ROUNDING = 0.1  # of a logprob: the server's cache is float16, and the reference is float32
+ROUNDING = 0.02  # of a logprob
 LENGTH = 64
 PLANET = "The largest planet in our solar system is"
-PROMPTS = [PLANET, "one two three one two three one", "鼹鼠🙂鼹鼠🙂鼹鼠🙂", "def add(a, b):\n   "]
+PROMPTS = [PLANET, "one two three one two three one", "A 鼹🙂鼹🙂鼹🙂", "def add(a, b):\n   "]
 
 
 @pytest.fixture(scope="module", params=[setup.as_parameter() for setup in REAL])
 def served(request, tmp_path_factory):
     sizes = [f"--max-model-len={LENGTH}", f"--max-num-batched-tokens={LENGTH}"]
-    served = Served(request.param, tmp_path_factory.mktemp("whole"), REAL_MODEL, *sizes)
+    folder = tmp_path_factory.mktemp("whole")
+    served = Served(request.param, folder, REAL_MODEL, "--dtype=float32", *sizes)
     with contextlib.closing(served):
         yield served
 
@@ -72,7 +73,7 @@ def test_a_structured_answer_that_stops_fits_its_grammar(server):
     ]
     grammars = [{"json": schema} for schema in schemas]
     grammars += [{"choice": each} for each in (["a\nb", "a\tb"], ["鼹🙂"], ['"\\', "\\n"])]
-    grammars += [{"regex": each} for each in (r"[α-ω]{3}", r".{12}")]
+    grammars += [{"regex": each} for each in (r"[é-ï]{3}", r".{12}")]
     requests = [Request(PLANET, {"structured_outputs": x, "max_tokens": 14}) for x in grammars]
     answers = [ask(server.http, requests[0]), *ask_all(server.http, requests[1:])]
 
@@ -94,7 +95,7 @@ def test_a_structured_answer_that_stops_fits_its_grammar(server):
 
 def test_a_bad_word_does_not_appear(server):
     """The words take more, fewer and as many tokens after a space."""
-    words = {PLANET: "Jupiter", "The capital of France is": "Paris", "Romeo and": "Juliet"}
+    words = {PLANET: "Jupiter", "The capital of France is": "Paris", "Romeo and Juliet is a play by William": "Shakespeare"}
     words["Monday, Tuesday,"] = "Wednesday"
     plain = [Request(prompt, {"max_tokens": 4}) for prompt in words]
     banning = [replace(x, options=x.options | {"bad_words": [words[x.prompt]]}) for x in plain]
