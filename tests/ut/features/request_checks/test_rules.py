@@ -8,6 +8,7 @@ from ascend_patches.core.profiles import PROFILES
 from ascend_patches.features.request_checks import support, values
 
 DEFAULTS = {
+    "n": 1,
     "temperature": 1.0,
     "repetition_penalty": 1.0,
     "top_p": 1.0,
@@ -55,6 +56,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (V1, "repetition_penalty", 1e-300, 1e-3, {}),
         (V1, "seed", 2**64, 2**63, {}),
         (V2, "seed", 2**63, -(2**63), {}),
+        (V2, "seed", 2**63 - 1, 2**63 - 2, {"n": 2}),
         (V1, "logprobs", 2001, -1, {}),
         (V1, "max_tokens", 1.5, 10**12, {}),
         (V1, "min_tokens", 65, 64, {}),
@@ -77,7 +79,7 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
 def test_only_the_value_that_cannot_be_served_is_refused(
     engine, name, refused, served, others, mocker
 ):
-    mocker.patch.object(support, "_most_bad_tokens", return_value=1024)
+    mocker.patch.object(support.spelling, "limits", return_value=(128, 1024))
     assert at_fault(engine, **others, **{name: refused}) == {name}
     assert at_fault(engine, **others, **{name: served}) == set()
 
