@@ -49,9 +49,7 @@ def expected(request, reasoning):
             may_stop = len(output) > options.get("min_tokens", 0)
             _say(answer, text(token), options if may_stop else {})
 
-    answer.usage = len(prompt), len(output)
-    if options.get("return_token_ids"):
-        answer.ids = output
+    answer.ids, answer.usage = output, (len(prompt), len(output))
     if options.get("echo"):
         answer.text = text(*prompt) + answer.text
         output, rows = prompt + output, [None, *map(logits_after, prompt[:-1]), *rows]
@@ -66,9 +64,10 @@ def difference(request, got, reasoning):
         return got.error
     want, got = asdict(expected(request, reasoning)), asdict(got)
     del want["prompt_ids"]  # a stream with `echo` gives them unasked
-    is_parsed = reasoning and request.options.get("chat")
-    if is_parsed and any(text(mark) in want["text"] + got["text"] for mark in (THINK, END_THINK)):
-        del want["text"]  # how the parser splits it is not ours
+    if reasoning and request.options.get("chat") and {THINK, END_THINK} & {*want["ids"]}:
+        del want["text"]  # how the reasoning parser splits it is not ours
+    if not request.options.get("return_token_ids"):
+        want["ids"] = []
     want["logprobs"] = pytest.approx(want["logprobs"], abs=TOLERANCE)
     want["rivals"] = [pytest.approx(row, abs=TOLERANCE) for row in want["rivals"]]
     wrong = (f"{key} is {got[key]!r}, not {want[key]!r}" for key in want if got[key] != want[key])

@@ -45,10 +45,7 @@ class Setup:
         return None if self.chip == "310p" else 12
 
     def offers(self, option):
-        """vLLM itself refuses the others; see docs/sampling-options.md."""
-        if option == "thinking_token_budget":
-            return self.reasoning and release_is(">=0.23")
-        return not (self.drafts and option == "logit_bias")
+        return option != "thinking_token_budget" or (self.reasoning and release_is(">=0.23"))
 
     def as_parameter(self):
         marks = [pytest.mark.vllm(f"=={self.release}.*")]
