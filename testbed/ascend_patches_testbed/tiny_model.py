@@ -57,8 +57,9 @@ def _table() -> NDArray[np.float64]:
     return table
 
 
-def write_model(folder: Path) -> None:
-    _save(folder, _model())
+def write_model(folder: Path, layers: int = 1) -> None:
+    """More layers change no logit. Each pipeline stage needs one."""
+    _save(folder, _model(layers), layers)
     _save_tokenizer(folder)
 
 
@@ -68,16 +69,17 @@ def write_drafter(folder: Path) -> None:
     _save(folder, {"fc.weight": from_embedding, **_idle_layer("layers.0")})
 
 
-def _model() -> Weights:
+def _model(layers: int) -> Weights:
     # A one-hot row of this length passes through the norm unchanged, and the layer adds nothing.
     length = STATES**0.5
-    return {
+    weights = {
         "model.embed_tokens.weight": length * np.eye(STATES)[np.arange(VOCAB) % STATES],
         "model.norm.weight": np.ones(STATES),
-        "model.layers.0.input_layernorm.weight": np.ones(STATES),
-        **_idle_layer("model.layers.0"),
         "lm_head.weight": _table().T / length,
     }
+    for layer in (f"model.layers.{index}" for index in range(layers)):
+        weights |= {f"{layer}.input_layernorm.weight": np.ones(STATES), **_idle_layer(layer)}
+    return weights
 
 
 def _guesses() -> NDArray[np.float64]:
@@ -95,14 +97,14 @@ def _idle_layer(prefix: str) -> Weights:
     return {**weights, f"{prefix}.post_attention_layernorm.weight": np.ones(STATES)}
 
 
-def _save(folder: Path, weights: Weights) -> None:
+def _save(folder: Path, weights: Weights, layers: int = 1) -> None:
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
         "vocab_size": VOCAB,
         "hidden_size": STATES,
         "intermediate_size": STATES,
-        "num_hidden_layers": 1,
+        "num_hidden_layers": layers,
         "num_attention_heads": 2,
         "head_dim": STATES,
         "max_position_embeddings": MAX_LENGTH,
