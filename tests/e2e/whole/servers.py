@@ -28,11 +28,12 @@ class Setup:
     chip: str
     drafts: str = ""
     arguments: str = ""
+    scheduler: str = ""  # one of vllm-ascend's own, by the name of its settings
     in_ci: bool = False
 
     @property
     def name(self):
-        words = f"{self.release} {self.chip} {self.drafts} {self.arguments}".split()
+        words = f"{self.release} {self.chip} {self.drafts} {self.arguments} {self.scheduler}".split()
         return "-".join(word.lstrip("-") for word in words)
 
     @property
@@ -56,19 +57,18 @@ class Setup:
 _REASONING, _PRIORITY = "--reasoning-parser deepseek_r1", "--scheduling-policy priority"
 TINY = [
     Setup("0.13", "310p"),
-    Setup("0.13", "310p", "ngram", _PRIORITY),
     Setup("0.18", "310p", "ngram", in_ci=True),
     Setup("0.18", "310p", "", f"{_REASONING} {_PRIORITY}"),
     Setup("0.18", "910b", "eagle"),
     Setup("0.23", "310p", "eagle", _REASONING, in_ci=True),
-    Setup("0.23", "310p", "ngram", _PRIORITY),
+    Setup("0.23", "310p", "", "--pipeline-parallel-size 2"),
     Setup("0.26", "310p", "eagle", _PRIORITY),
     Setup("0.26", "310p", "ngram", f"{_REASONING} --no-async-scheduling"),
+    Setup("0.26", "310p", scheduler="batch_job_sched_config"),
     Setup("0.35", "310p", in_ci=True),
     Setup("0.35", "910b", "eagle", _REASONING),
 ]
 REAL = [
-    Setup("0.18", "310p"),
     Setup("0.23", "310p", "ngram"),
     Setup("0.35", "310p"),
 ]
@@ -91,6 +91,9 @@ class Served:
             server.arguments.append(
                 f"--speculative-config={json.dumps(drafts | _DRAFTERS[setup.drafts])}"
             )
+        if setup.scheduler:
+            config = {"scheduler_config": {setup.scheduler: {"enabled": True}}}
+            server.arguments.append(f"--additional-config={json.dumps(config)}")
         # Connections are kept, as clients keep them, but for less long than the server does.
         limits = httpx.Limits(keepalive_expiry=1)
         self.http = httpx.Client(

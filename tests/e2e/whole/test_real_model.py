@@ -124,7 +124,6 @@ def test_a_stop_string_cuts_the_text_inside_a_token_or_after_a_split_character(s
     assert_no_faults(requests, map(fault, requests, ask_all(server.http, requests)))
 
 
-@pytest.mark.vllm(">=0.14")  # before that, vLLM gives U+FFFD for each part of a character
 def test_the_logprobs_tokens_spell_the_text(server):
     options = {"logprobs": 3, "echo": True, "max_tokens": 3}
     requests = [Request(x, options | {"stream": s}) for x in PROMPTS[2:] for s in (False, True)]
@@ -136,11 +135,11 @@ def test_the_logprobs_tokens_spell_the_text(server):
     assert_no_faults(requests, map(fault, ask_all(server.http, requests)))
 
 
-@pytest.mark.parametrize("disturb", [disturbances.cache_reset, disturbances.pause_and_reset])
-def test_disturbed_answers_are_the_forward_passes(server, disturb, unlike_the_forward_pass):
+def test_disturbed_answers_are_the_forward_passes(server, unlike_the_forward_pass):
     requests = [_scored(prompt, stream=True) for prompt in PROMPTS]
-    turns = itertools.count()  # only twice, since each costs a prefill
-    answers = ask_all(server.http, requests, lambda: next(turns) in (1, 3) and disturb(server))
+    # Once each, since each costs a prefill.
+    turns = [disturbances.cache_reset, disturbances.pause_and_reset]
+    answers = ask_all(server.http, requests, lambda: turns and turns.pop()(server))
     assert_no_faults(requests, map(unlike_the_forward_pass, answers))
 
 

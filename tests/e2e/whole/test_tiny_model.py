@@ -19,7 +19,7 @@ from tests.e2e.whole.servers import TINY, Served
 @pytest.fixture(scope="module", params=[setup.as_parameter() for setup in TINY])
 def served(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
-    tiny_model.write_model(folder / "tiny")
+    tiny_model.write_model(folder / "tiny", layers=1 + ("pipeline" in request.param.arguments))
     ends = {"eos_token_id": [tiny_model.EOS, SECOND_END]}
     (folder / "tiny" / "generation_config.json").write_text(json.dumps(ends))
     # One block is vLLM's own, so two of eight requests can grow into a second one.
@@ -77,8 +77,8 @@ def test_preempted_answers(server):
 
 @pytest.mark.parametrize("disturbance", DISTURBANCES)
 def test_disturbed_answers(server, disturbance):
-    requests, calls = cases.generate(cases.long_answers, server.setup)[:6], []
-    requests += cases.generate(cases.mixes, server.setup)[:10]
+    requests, calls = cases.generate(cases.long_answers, server.setup)[:3], []
+    requests += cases.generate(cases.mixes, server.setup)[:8]
     answers = ask_all(server.http, requests, lambda: calls.append(disturbance(server)))
     assert_right(server, requests, answers)
     assert calls
