@@ -42,7 +42,8 @@ def expected(request, reasoning):
         output.append(token)
         rows.append(raw)
         if token in stops:
-            answer.finish, answer.stop = "stop", None if token == EOS else token
+            is_eos = token == EOS and not options.get("ignore_eos")
+            answer.finish, answer.stop = "stop", None if is_eos else token
         elif len(output) == limit:
             answer.finish = "length"
         if token != EOS and (token not in stops or options.get("include_stop_str_in_output")):
