@@ -1870,13 +1870,14 @@ patches:
       - "could not broadcast input array from shape && ngram_proposer.py"
     symptom: >-
       A request that comes near `max_model_len` kills the server or never ends: with n-gram draft
-      tokens, with EAGLE or MTP on the 310P, or as an embedding of exactly that length. An EAGLE head
-      with fewer positions than the model fails once a request outgrows it.
+      tokens, on the 310P with EAGLE, MTP or pipeline stages, or as an embedding of exactly that
+      length. An EAGLE head with fewer positions than the model fails once a request outgrows it.
     why: >-
       The n-gram drafter writes past the request's row. The 310P subtracts rejected draft tokens
-      twice, so it drops a short step's tokens or attends to too few. The scheduler pads a request
-      past the limit, and keeps a place for a token that an embedding never has. The patch corrects
-      each count, and lengthens the drafter's rotary table.
+      twice, so it drops a short step's tokens or attends to too few; its early pipeline stages
+      count a token for each chunk of a prompt. The scheduler pads a request past the limit, and keeps
+      a place for a token that an embedding never has. The patch corrects each count, and
+      lengthens the drafter's rotary table.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/spec_decode/ngram_proposer.py
     remove_when: vLLM 0.32 is the oldest in use.
     notes: A drafter whose rotary embedding depends on its length, as with YaRN, is not lengthened.
@@ -1895,7 +1896,7 @@ patches:
       - transformers:PretrainedConfig.{rope_parameters, max_position_embeddings}
       - vllm.config.speculative:SpeculativeConfig.{draft_model_config, target_model_config}
       - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{use_async_spec_decode, input_batch,
-        requests, optimistic_seq_lens_cpu}
+        requests, optimistic_seq_lens_cpu, discard_request_mask}
       - vllm_ascend.worker.model_runner_v1:NPUModelRunner.{discard_request_indices,
         num_discarded_requests}
       - vllm.v1.worker.gpu_input_batch:{InputBatch.num_computed_tokens_cpu, InputBatch.num_reqs,

@@ -1,5 +1,6 @@
 """The runner and the drafters, for a request that comes near a length limit."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,17 @@ def propose_ngrams(original: Any, self: Any, sampled: Any, *args: Any, **kwargs:
 def prepare_inputs_310p(
     original: Any, self: Any, scheduler_output: Any, num_scheduled_tokens: Any
 ) -> Any:
+    """The 310P leaves the mask empty, so an early pipeline stage counts a token for each chunk."""
+    prepare = partial(_with_drafts, original) if self.use_async_spec_decode else original
+    inputs = prepare(self, scheduler_output, num_scheduled_tokens)
+    in_prefill = self.discard_request_mask.np
+    in_prefill.fill(False)
+    in_prefill[self.discard_request_indices.np[: self.num_discarded_requests]] = True
+    return inputs
+
+
+def _with_drafts(original: Any, self: Any, scheduler_output: Any, num_scheduled_tokens: Any) -> Any:
     """The 310P takes the rejected draft tokens off its counts, and then acts as if it had not."""
-    if not self.use_async_spec_decode:
-        return original(self, scheduler_output, num_scheduled_tokens)
     batch = self.input_batch
     computed = batch.num_computed_tokens_cpu[: batch.num_reqs]
     assumed = computed + num_scheduled_tokens
