@@ -33,7 +33,9 @@ class Setup:
 
     @property
     def name(self):
-        words = f"{self.release} {self.chip} {self.drafts} {self.arguments} {self.scheduler}".split()
+        words = (
+            f"{self.release} {self.chip} {self.drafts} {self.arguments} {self.scheduler}".split()
+        )
         return "-".join(word.lstrip("-") for word in words)
 
     @property

@@ -95,7 +95,11 @@ def test_a_structured_answer_that_stops_fits_its_grammar(server):
 
 def test_a_bad_word_does_not_appear(server):
     """The words take more, fewer and as many tokens after a space."""
-    words = {PLANET: "Jupiter", "The capital of France is": "Paris", "Romeo and Juliet is a play by William": "Shakespeare"}
+    words = {
+        PLANET: "Jupiter",
+        "The capital of France is": "Paris",
+        "Romeo and Juliet is a play by William": "Shakespeare",
+    }
     words["Monday, Tuesday,"] = "Wednesday"
     plain = [Request(prompt, {"max_tokens": 4}) for prompt in words]
     banning = [replace(x, options=x.options | {"bad_words": [words[x.prompt]]}) for x in plain]
