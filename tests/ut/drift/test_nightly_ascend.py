@@ -104,7 +104,7 @@ def scrape_with_nothing_applied():
     assert {record.state for record in manager.status()} == {"skipped"}
     assert manager.is_active()
     collector = metrics.Collector()
-    collector.engines = {0: (0, [rank.report()])}
+    collector.engines = {0: (0, [rank.news().report])}
     return generate_latest(collector).decode()
 
 
