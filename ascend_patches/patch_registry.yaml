@@ -1920,7 +1920,7 @@ patches:
         thinking_budget_state_holder}
       - vllm.v1.sample.logits_processor.builtin:process_dict_updates
       - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.{apply_to_logits,
-        has_tracked_requests, sync_batch, update_state}
+        has_tracked_requests, sync_batch, think_end_token_ids, think_start_token_ids, update_state}
       - vllm.config.vllm:VllmConfig.reasoning_config
       - &own_ends
         - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_parser,
@@ -2185,7 +2185,7 @@ patches:
     upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/v1/core/sched/async_scheduler.py
     remove_when: vLLM 0.34 is the oldest in use.
     restart: It acts in the engine core.
-    needs: [ascend]
+    needs: [vllm_ascend]
     skip:
       - vllm: ">=0.34"
         reason: this release has only the V2 runner, which computes again what a reset throws away
@@ -2771,6 +2771,8 @@ services:
       - fastapi:FastAPI.{exception_handlers, middleware_stack, state}
       - starlette.middleware.exceptions:ExceptionMiddleware.{add_exception_handler, app}
       - starlette.datastructures:State.engine_client
+      - vllm.v1.engine.async_llm:AsyncLLM
+      - vllm.sampling_params:{RequestOutputKind, RequestOutputKind.DELTA, SamplingParams.output_kind}
     targets:
       - target: vllm.v1.engine.core:EngineCore.add_request
         params: [self, request, ...]

@@ -86,7 +86,7 @@ def decide(
             f"{names[name]} {trial.problem}" for name, trial in ours.items() if trial.problem
         ]
         times = [f"{name} {t.microseconds:,.0f} us" for name, t in own.items() if t.microseconds]
-        outcome = f"{names[serves]} serves" if serves else "the release's own code is wrong too"
+        outcome = f"{names[serves]} serves" if serves else "no code can serve"
         outcome += f" ({', '.join(times)})" if times else ""
         text = f"failed: {'; '.join(failures)}; {outcome}" if failures else f"right; {outcome}"
         right = frozenset(name for name, trial in ours.items() if not trial.problem)

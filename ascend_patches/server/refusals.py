@@ -99,6 +99,8 @@ def in_front_end(original: Function) -> Function:
 
 def in_http_server(original: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
     """Make a refusal a plain 400, for a stream too."""
+    from vllm.v1.engine.async_llm import AsyncLLM
+
     handlers = app.exception_handlers
     if Exception in handlers and ValueError not in handlers:
         # After the handler for `Exception`, Starlette raises again, which drops the connection.
@@ -107,7 +109,8 @@ def in_http_server(original: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
         while layer := getattr(layer, "app", None):
             if hasattr(layer, "add_exception_handler"):
                 layer.add_exception_handler(ValueError, handlers[Exception])
-    if client := getattr(app.state, "engine_client", None):
+    # Another plugin's client, such as vllm-omni's, takes other arguments.
+    if isinstance(client := getattr(app.state, "engine_client", None), AsyncLLM):
         client.generate = functools.partial(_generate, client, client.generate)
     return original(app, *args, **kwargs)
 
@@ -116,9 +119,13 @@ def _generate(
     client: Any, generate: Function, prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """vLLM looks at a streamed request only after it has sent status 200."""
-    front_end.refuse(errors_in(sampling_params, kept.of(client.engine_core, _Inquiry).lost), client)
-    if front_end.is_on():
-        front_end.check_as_sent(client, sampling_params)
+    from vllm.sampling_params import RequestOutputKind
+
+    if sampling_params.output_kind is RequestOutputKind.DELTA:
+        lost = kept.of(client.engine_core, _Inquiry).lost
+        front_end.refuse(errors_in(sampling_params, lost), client)
+        if front_end.is_on():
+            front_end.check_as_sent(client, sampling_params)
     return generate(prompt, sampling_params, *args, **kwargs)
 
 

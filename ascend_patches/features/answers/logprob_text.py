@@ -5,9 +5,11 @@ Most of this runs for each token, where a `wrap` would cost a quarter more.
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from ascend_patches.core import runtime
+from ascend_patches.patching import kept
 
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 _SPACE_MARK = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's
@@ -15,19 +17,27 @@ _SPACE_MARK = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's
 _MOST_UNFINISHED_TOKENS = 8
 
 
+@dataclass
+class _Unfinished:
+    """The chosen tokens of a character that is not whole yet."""
+
+    tokens: tuple[int, ...] = ()
+
+
 def after_the_chosen_tokens(original: Callable[..., Any]) -> Callable[..., Any]:
     """Name one position's candidates. The token that completes a character gets its text."""
 
     @functools.wraps(original)
     def verify_tokens(self: Any, decoded_tokens_list: list[str], tokens: list[int]) -> list[str]:
-        before, self._ascend_unfinished = getattr(self, "_ascend_unfinished", ()), ()
+        unfinished = kept.of(self, _Unfinished)
+        before, unfinished.tokens = unfinished.tokens, ()
         for place, text in enumerate(decoded_tokens_list):
             if text.endswith(_UNFINISHED):
                 joined = self.tokenizer.decode([*before, tokens[place]]) if before else text
                 is_unfinished = joined.endswith(_UNFINISHED)
                 decoded_tokens_list[place] = "" if is_unfinished else joined
                 if is_unfinished and place == 0:  # the token that was chosen
-                    self._ascend_unfinished = (*before, tokens[0])[-_MOST_UNFINISHED_TOKENS:]
+                    unfinished.tokens = (*before, tokens[0])[-_MOST_UNFINISHED_TOKENS:]
         return decoded_tokens_list
 
     return verify_tokens
@@ -35,9 +45,10 @@ def after_the_chosen_tokens(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def update_prompt_logprobs(original: Any, self: Any, prompt_logprobs_tensors: Any) -> None:
     """The prompt's come after those of the answer's first tokens."""
-    of_the_answer, self._ascend_unfinished = getattr(self, "_ascend_unfinished", ()), ()
+    of_the_answer = kept.of(self, _Unfinished)
+    kept.put(self, _Unfinished())
     original(self, prompt_logprobs_tensors)
-    self._ascend_unfinished = of_the_answer
+    kept.put(self, of_the_answer)
 
 
 def with_leading_spaces(original: Callable[..., Any]) -> Callable[..., Any]:

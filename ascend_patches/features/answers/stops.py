@@ -6,9 +6,18 @@ The first two run for each request at each step, where a `wrap` would cost a qua
 import functools
 from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from ascend_patches.core import runtime
+from ascend_patches.patching import kept
+
+
+@dataclass
+class _Cut:
+    """How many tokens of the last step came after the stop."""
+
+    tokens: int = 0
 
 
 def at_the_first_stop_string(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,7 +52,7 @@ def at_the_first_stop_string(original: Callable[..., Any]) -> Callable[..., Any]
             if surplus := len(new_token_ids) - bisect_left(ends, end):
                 # The caller streams this very list.
                 del new_token_ids[-surplus:], self.token_ids[-surplus:]
-                self._ascend_surplus = surplus
+                kept.put(self, _Cut(surplus))
         return first
 
     return update
@@ -56,11 +65,12 @@ def with_a_row_for_each_token(original: Callable[..., Any]) -> Callable[..., Any
     def new_completion_output(self: Any, token_ids: Any, finish_reason: Any, *rest: Any) -> Any:
         if finish_reason is None and token_ids:
             return original(self, token_ids, finish_reason, *rest)
-        surplus, kept = vars(self.detokenizer).pop("_ascend_surplus", 0), self.logprobs_processor
-        if surplus and kept.logprobs:
-            for row in kept.logprobs[-surplus:]:
-                kept.cumulative_logprob -= next(iter(row.values())).logprob
-            kept.logprobs = kept.logprobs[:-surplus]
+        cut, scores = kept.of(self.detokenizer, _Cut), self.logprobs_processor
+        surplus, cut.tokens = cut.tokens, 0
+        if surplus and scores.logprobs:
+            for row in scores.logprobs[-surplus:]:
+                scores.cumulative_logprob -= next(iter(row.values())).logprob
+            scores.logprobs = scores.logprobs[:-surplus]
         output = original(self, token_ids, finish_reason, *rest)
         if output.logprobs and not output.token_ids:
             output.logprobs = type(output.logprobs)()  # a slice of FlatLogprobs cannot be empty

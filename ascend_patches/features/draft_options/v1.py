@@ -1,5 +1,6 @@
 """vLLM's own processors serve each request's last row. These serve its draft tokens' rows."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,11 @@ class _Biases(NamedTuple):
 
 
 def let_through(original: Any, self: Any, speculative_config: Any) -> None:
-    """The original refuses these two options, and checks nothing else."""
+    """The original would refuse these two options. Its other checks stay."""
+    if self.min_p or self.logit_bias:
+        self = copy.copy(self)
+        self.min_p, self.logit_bias = 0.0, None
+    original(self, speculative_config)
 
 
 def build_logitsprocs(original: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> Any:

@@ -21,7 +21,8 @@ def warm_up_steps(requests: Any, operation: str) -> list[tuple[torch.Tensor, slo
 
     Only its first sampler gets any: some models build one at every step.
     """
-    warmed = kept.of(requests, _Warmed)
+    # Some releases give each sampler its own view of the requests, over the same buffers.
+    warmed = kept.of(requests.total_len, _Warmed)
     if operation in warmed:
         return []
     warmed.add(operation)

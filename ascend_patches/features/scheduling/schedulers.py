@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from ascend_patches.patching import kept
+
 _Choose = Callable[[Any], Any]
 
 
@@ -57,6 +59,10 @@ def count_idle_adapters(original: Any, self: Any) -> type:
     return _vary_by_waiting_request(original(self), "lora_config", for_step)
 
 
+class _Preempted(list[tuple[Any, int]]):
+    """Each request, with the steps for which its result may still be under way."""
+
+
 def resume_after_results(original: Any, self: Any) -> type:
     """With three steps under way, a preempted request can restart before its last token is back."""
     base = original(self)
@@ -65,23 +71,23 @@ def resume_after_results(original: Any, self: Any) -> type:
         base._preempt_request(scheduler, request, *args, **kwargs)
         # No result takes more steps than that, so a count that is wrong cannot block the queue.
         steps = scheduler.parallel_config.pipeline_parallel_size
-        scheduler._ascend_preempted = [*scheduler._ascend_preempted, (request, steps)]
+        kept.of(scheduler, _Preempted).append((request, steps))
 
     def schedule(scheduler: Any, *args: Any, **kwargs: Any) -> Any:
-        most = scheduler.max_num_running_reqs
-        scheduler._ascend_preempted = [
+        most, preempted = scheduler.max_num_running_reqs, kept.of(scheduler, _Preempted)
+        preempted[:] = [
             (request, steps - 1)
-            for request, steps in scheduler._ascend_preempted
+            for request, steps in preempted
             if steps and request.num_output_placeholders
         ]
-        if scheduler._ascend_preempted:
+        if preempted:
             scheduler.max_num_running_reqs = len(scheduler.running)
         try:
             return base.schedule(scheduler, *args, **kwargs)
         finally:
             scheduler.max_num_running_reqs = most
 
-    return _subclass(base, _ascend_preempted=(), _preempt_request=preempt, schedule=schedule)
+    return _subclass(base, _preempt_request=preempt, schedule=schedule)
 
 
 def keep_one_queue(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:

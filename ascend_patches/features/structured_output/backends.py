@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,6 +20,14 @@ from ascend_patches.features.structured_output.errors import (
     as_grammar,
     client_error,
 )
+from ascend_patches.patching import kept
+
+
+@dataclass
+class _Backends:
+    first: str = ""
+    copies: dict[str, Any] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
 
 
 def grammar_init(original: Any, self: Any, request: Any) -> None:
@@ -31,13 +40,14 @@ def _init_in_its_own_manager(original: Any, self: Any, request: Any) -> None:
     The copies share the compiling threads. Only the real manager makes masks.
     """
     name, manager = request.sampling_params.structured_outputs._backend, self
+    ours = kept.of(self, _Backends)
     if self.backend is None:
-        self._ascend_first, self._ascend_copies = name, {}
-    if name != self._ascend_first:
-        if name not in self._ascend_copies:
-            manager = self._ascend_copies[name] = copy.copy(self)
-            vars(manager).update(backend=None, backend_name=None, _ascend_copies=None)
-        manager = self._ascend_copies[name]
+        ours.first, ours.copies = name, {}
+    if name != ours.first:
+        if name not in ours.copies:
+            manager = ours.copies[name] = copy.copy(self)
+            vars(manager).update(backend=None, backend_name=None)
+        manager = ours.copies[name]
     original(manager, request)
 
 
@@ -51,7 +61,7 @@ def route(original: Any, self: Any, request: Any) -> None:
     state = request.structured_output_request
     if may_move and options.json and _is_better_with_guidance(state.structured_output_key[1]):
         name = "guidance"
-    failures: dict[str, str] = vars(self).setdefault("_ascend_failures", {})
+    failures = kept.of(self, _Backends).failures
     if name != "xgrammar" and name not in failures:
         options._backend = name
         try:

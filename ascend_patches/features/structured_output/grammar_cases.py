@@ -130,6 +130,14 @@ def _ends(backend: str) -> None:
     assert_equal(server.say(request, [*b"abc", END]), True)
 
 
+def _stop_as_text(backend: str) -> None:
+    server = Server(backend)
+    request = server.admit({"regex": "[a-z\\n]{2}\\n"}, stop_token_ids=[*b"\n"])
+    assert_equal([10 in row for row in server.allowed(request, b"ab")], [False, False, True])
+    assert_equal(server.say(request, b"ab\n"), True)
+    assert_equal(request.stop_reason, None)
+
+
 def _past_the_end(backend: str) -> None:
     server = Server(backend)
     request = server.admit({"choice": ["a"]}, ignore_eos=True)
@@ -194,6 +202,7 @@ HOLDS: Cases = {
     for backend in ("xgrammar", "guidance")
     for name, case in {
         "several end tokens": _ends,
+        "a stop id that the text must end with": _stop_as_text,
         "ignore_eos": _past_the_end,
         "allowed ids that leave no token": _dead_end,
         "a wrong draft token": _wrong_draft,

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ascend_patches.core import runtime
 from ascend_patches.features.structured_output.errors import FAILED, Uncompiled, as_grammar
+from ascend_patches.patching import kept
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher
@@ -68,11 +69,13 @@ class Guarded:
         self._not_text = self._ends
         if kind is Kind.STRUCTURAL_TAG or (kind is Kind.GRAMMAR and "::=" not in source):
             # These and Lark name special tokens on purpose, such as the one that ends a tool call.
-            self._not_text -= _spelled_in(source, stops & _special_ids(backend), tokenizer)
+            self._not_text -= _spelled_in(source, stops, tokenizer)
         elif params.skip_special_tokens:
             self._not_text |= _special_ids(backend)
         self._read = 0  # tokens that the back end has taken
         self._masked = -1  # `_read` at the last mask
+        # The values of `_read` at which the text can go on only with a stop id.
+        self._cornered: set[int] = set()
         self._ended = self._failed = False
         self._bitmask: Tensor | None = None
 
@@ -87,9 +90,13 @@ class Guarded:
             self._text_row, self._ends_row = _rows(self._not_text, self._ends, bitmask.shape[1])
         row = self._array[index]
         is_complete = row.item(self._eos >> 5) >> (self._eos & 31) & 1
+        stops_as_text = None if is_complete or len(self._ends) == 1 else row & self._ends_row
         row &= self._text_row
         if is_complete:
             row |= self._ends_row
+        elif stops_as_text is not None and not row.any():
+            row |= stops_as_text
+            self._cornered.add(self._read)
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         """Leaves out a draft of an end token, which the same step can still sample."""
@@ -139,7 +146,8 @@ class Guarded:
         return bool(self._grammar.accept_tokens(request_id, [token]))
 
     def _may_end_with(self, token: int) -> bool:
-        if token not in self._not_text and self._grammar.validate_tokens([token]):
+        is_text = token not in self._not_text or self._read in self._cornered
+        if is_text and self._grammar.validate_tokens([token]):
             return True
         if self._guidance:  # after an error, its mask holds the end token alone
             return self._guidance.is_accepting() and not self._guidance.is_error()
@@ -161,13 +169,15 @@ class _WithoutUnseenDrafts(Guarded):
         return super().accept_tokens(request_id, tokens)
 
 
-def _special_ids(backend: Any) -> set[int]:
+class _Special(set[int]):
     """The answer's text leaves them out, so they cannot count towards the grammar."""
-    if not hasattr(backend, "_ascend_special"):
+
+
+def _special_ids(backend: Any) -> _Special:
+    if (special := kept.find(backend, _Special)) is None:
         tokenizer: PreTrainedTokenizerBase = backend.tokenizer
         added: dict[int, AddedToken] = getattr(tokenizer, "added_tokens_decoder", {})
-        backend._ascend_special = {token for token, word in added.items() if word.special}
-    special: set[int] = backend._ascend_special
+        special = kept.put(backend, _Special(key for key, word in added.items() if word.special))
     return special
 
 

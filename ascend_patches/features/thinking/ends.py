@@ -7,7 +7,10 @@ from ascend_patches.errors import summarise
 
 
 def note_own_ends(original: Any, self: Any, model_config: Any) -> None:
-    """The configuration carries them to the workers, which have no tokenizer."""
+    """The configuration carries them to the workers, which have no tokenizer.
+
+    They are plain lists and no record of ours, since vLLM pickles the configuration.
+    """
     from vllm.reasoning import ReasoningParserManager
     from vllm.tokenizers import cached_tokenizer_from_config
 

@@ -55,7 +55,7 @@ class _Holder:
 def add_request(original: Any, self: Any, request: Any) -> Any:
     holder, params = self.thinking_budget_state_holder, request.sampling_params
     if params and params.thinking_token_budget is not None and not isinstance(holder, _Holder):
-        self.thinking_budget_state_holder = _Holder(_markers())
+        self.thinking_budget_state_holder = _Holder(_markers(holder))
     return original(self, request)
 
 
@@ -78,7 +78,9 @@ def process_drafts(
     return logits
 
 
-def _markers() -> Markers:
+def _markers(vllms_holder: Any) -> Markers:
+    if vllms_holder is not None:  # a vllm-ascend that has one keeps no configuration within reach
+        return Markers(vllms_holder.think_start_token_ids, vllms_holder.think_end_token_ids, ())
     from vllm_ascend.ascend_config import get_ascend_config
 
     config = get_ascend_config().vllm_config.reasoning_config

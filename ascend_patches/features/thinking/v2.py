@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ascend_patches.device.tensors import upload
+from ascend_patches.patching import kept
 
 
 class _OtherEnd:
@@ -25,35 +26,37 @@ class _OtherEnd:
             places.index_fill_(0, slots, value)
 
 
+@dataclasses.dataclass
+class _Ends:
+    tag: list[int] = dataclasses.field(default_factory=list)
+    others: list[_OtherEnd] = dataclasses.field(default_factory=list)
+
+
 def init(original: Any, self: Any, req_states: Any, reasoning_config: Any) -> None:
     original(self, req_states, reasoning_config)
-    self._ascend_tag = self.enabled and reasoning_config.natural_reasoning_end_token_ids
+    tag = self.enabled and reasoning_config.natural_reasoning_end_token_ids
     ends = getattr(reasoning_config, "_ascend_ends", ()) if self.enabled else ()
-    self._ascend_others = [
-        _OtherEnd(end[0], self.max_num_reqs, self.device)
-        for end in ends
-        if len(end) == 1 and end != self._ascend_tag
-    ]
+    others = [end[0] for end in ends if len(end) == 1 and end != tag]
+    kept.put(self, _Ends(tag, [_OtherEnd(end, self.max_num_reqs, self.device) for end in others]))
 
 
 def apply_staged_writes(original: Any, self: Any) -> None:
-    others: list[_OtherEnd] = self._ascend_others
-    for other in others:
+    for other in kept.of(self, _Ends).others:
         if self._reset_reqs:
             other.forget(upload(np.array(self._reset_reqs), self.device))
     original(self)
 
 
 def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> None:
-    others: list[_OtherEnd] = self._ascend_others
-    if not (others and self.use_thinking_budget[ctx.idx_mapping_np].any()):
+    ends = kept.of(self, _Ends)
+    if not (ends.others and self.use_thinking_budget[ctx.idx_mapping_np].any()):
         original(self, logits, ctx)
         return
     from vllm.v1.worker.gpu.sample import thinking_budget
 
     budgets = left = self.thinking_token_budget.gpu
     tokens, start = self.req_states.all_token_ids.gpu, self.reasoning_start_token_ids
-    for other in others:
+    for other in ends.others:
         thinking_budget._update_committed_marker_cache_kernel[(len(ctx.idx_mapping_np),)](
             ctx.idx_mapping,
             budgets,
@@ -72,7 +75,7 @@ def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> None:
         )
         left = left.masked_fill(other.last_end > other.last_start, -1)
         if len(logits) > len(ctx.idx_mapping_np):  # among draft tokens, it passes for the tag
-            drafts = ctx.input_ids.masked_fill(ctx.input_ids == other.token, self._ascend_tag[0])
+            drafts = ctx.input_ids.masked_fill(ctx.input_ids == other.token, ends.tag[0])
             ctx = dataclasses.replace(ctx, input_ids=drafts)
     spared = copy.copy(self)
     spared.thinking_token_budget = SimpleNamespace(gpu=left)

@@ -16,7 +16,8 @@ PROMPT_LEN = "vllm.v1.worker.gpu.states:RequestState.prompt_len"
 def drift(folder, capsys):
     code = main(["drift", str(folder), "--json"])
     patches = json.loads(capsys.readouterr().out)["patches"]
-    return code, {found["symbol"]: found for patch in patches for found in patch["symbols"]}
+    used = (one for patch in patches for one in patch["symbols"] if one["state"] != "unused")
+    return code, {found["symbol"]: found for found in used}
 
 
 def test_the_installed_vllm_is_what_was_pinned(capsys):

@@ -143,14 +143,15 @@ def test_wrong_torch_code_never_serves(start_worker, mocker):
 
 
 @BOTH_RUNNERS
-def test_a_patch_that_is_wrong_on_both_back_ends_gives_way_to_a_right_release(
+def test_a_patch_that_is_wrong_on_both_back_ends_gives_way_or_its_requests_are_refused(
     start_worker, mocker, runner
 ):
-    """With its bookkeeping, which on V2 fills the counts that the release's code reads."""
+    """On V1 it is a speed patch. On V2 it is a fix, and the release's trial fails with it."""
     mocker.patch("ascend_patches.device.backend.run")
     record, _ = start_worker(runner)
     assert (record.state, record.backend) == ("failed", None)
-    assert record.verdict.endswith("the release's own code serves")
+    assert record.verdict.endswith("the release's own code serves") == (runner == "v1")
+    assert list(process.manager().refused) == ["v2_penalties"] * (runner == "v2")
     assert_serves_rightly(runner)
 
 
