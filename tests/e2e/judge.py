@@ -26,9 +26,9 @@ class WrongError(Exception):
 class Draws:
     """Each random token's place in its own distribution: uniform, if the draws are right."""
 
+    _jitter: random.Random
     places: list = field(default_factory=list)
     log_likelihood: float = 0.0
-    _jitter: random.Random = field(default_factory=lambda: random.Random(0))
 
     def add(self, logits, token):
         logprobs = reference.log_softmax(logits)
@@ -49,7 +49,8 @@ def check_distribution(places):
 
 def check_all(requests, answers, engine):
     """Raise `WrongError` at the first wrong answer. Return the random draws."""
-    draws = Draws()
+    # The places of many batches are pooled, so the same jitter in each would add up to a bias.
+    draws = Draws(random.Random(repr([(each.prompt, sorted(each.options)) for each in requests])))
     for request, answer in zip(requests, answers, strict=True):
         _require(not answer.server_error, f"{answer.refusal} is no cause; for {describe(request)}")
         if answer.refusal is None:

@@ -4,6 +4,7 @@ A token is a byte, or one of `ADDED`. The model has two end tokens, and no row f
 """
 
 import functools
+import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ascend_patches.harness.checks import assert_equal
+from ascend_patches.harness.replacing import replaced
 from ascend_patches.harness.runners import holds
 
 ADDED = ["</s>", "<end>", "<role>"]
@@ -162,7 +164,11 @@ def _wrong_draft(backend: str) -> None:
     server = Server(backend)
     request = server.admit({"regex": "ab"})
     assert_equal(request.structured_output_request.grammar.validate_tokens([*b"a", -1]), [*b"a"])
-    assert_equal(server.allowed(request, b"axb")[:2], [{*b"a"}, {*b"b"}])
+    # vLLM logs each token that xgrammar does not take as an error.
+    with replaced(
+        logging.getLogger("vllm.v1.structured_output.backend_xgrammar"), "disabled", True
+    ):
+        assert_equal(server.allowed(request, b"axb")[:2], [{*b"a"}, {*b"b"}])
     assert_equal((request.stop_reason, server.say(request, [*b"ab", EOS])), (None, True))
 
 
