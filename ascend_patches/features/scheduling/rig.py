@@ -1,5 +1,7 @@
 """The scheduler that an engine would build, for a model that is not there."""
 
+import functools
+from copy import copy
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +19,14 @@ class _PlainModel(SimpleNamespace):
         return None
 
 
+@functools.cache
+def _empty_config() -> Any:
+    """Each new one makes vllm-ascend warn of it."""
+    from vllm.config import DeviceConfig, VllmConfig
+
+    return VllmConfig(device_config=DeviceConfig("cpu"))
+
+
 def make_scheduler(
     length: int = 64,
     budget: int = 64,
@@ -25,10 +35,12 @@ def make_scheduler(
     **settings: Any,
 ) -> Any:
     """`settings` are those of vLLM's SchedulerConfig."""
-    from vllm.config import DeviceConfig, LoRAConfig, VllmConfig
+    from vllm.config import LoRAConfig
     from vllm.v1 import kv_cache_interface as cache
 
-    config = VllmConfig(device_config=DeviceConfig("cpu"))
+    config = copy(_empty_config())
+    config.cache_config = copy(config.cache_config)
+    config.scheduler_config = copy(config.scheduler_config)
     config.model_config = _PlainModel(max_model_len=length, runner_type=runner_type)
     config.lora_config = LoRAConfig(max_loras=max_loras) if max_loras else None
     config.cache_config.num_gpu_blocks, config.cache_config.enable_prefix_caching = _BLOCKS, False
