@@ -1851,6 +1851,7 @@ patches:
     skip: [v1_is_gone, ascend_v1_is_gone]
     watches: [vllm.v1.sample.logits_processor.builtin:LogitBiasLogitsProcessor.update_state]
     uses:
+      - vllm.sampling_params:SamplingParams.{min_p, logit_bias}
       - vllm.config.vllm:VllmConfig.speculative_config
       - vllm.v1.sample.logits_processor.builtin:{LogitBiasLogitsProcessor, MinPLogitsProcessor}
       - vllm.v1.sample.logits_processor.builtin:LogitBiasLogitsProcessor.{biases, bias_tensor,

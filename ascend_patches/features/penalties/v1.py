@@ -20,7 +20,7 @@ class _Warmed(set[tuple[Profile, str]]):
 class _AsBuilt(NamedTuple):
     """Rides on the prompts that the batch made. A model may edit them, or bring its own."""
 
-    version: int
+    edits: int
     strengths: v1_ops.Strengths
 
 
@@ -76,7 +76,7 @@ def _apply(
     strengths, built = strengths_of(metadata), kept.find(prompts, _AsBuilt)
     edited = not (
         built
-        and built.version == prompts._version
+        and built.edits == prompts._version
         and all(map(operator.is_, built.strengths, strengths))
     )
     if requests is not None:
