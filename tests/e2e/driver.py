@@ -8,6 +8,7 @@ import signal
 import traceback
 from concurrent.futures import Future
 
+from tests.e2e.engines import release_is
 from tests.e2e.requests import Answer, Completion
 
 TIMEOUT_S = 240
@@ -148,6 +149,8 @@ def _generate(engine, requests, pause):
         if engine.has_unfinished_requests():
             is_paused = pause and step in pause.steps
             outputs = _step_in_pause(engine, pause, step, unpatched) if is_paused else engine.step()
+            if release_is("<0.14"):  # only its server fetches the draft tokens after a step
+                engine.engine_core.engine_core.post_step(model_executed=True)
             compiler.step()
             for output in outputs:
                 if output.finished:
