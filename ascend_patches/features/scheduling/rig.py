@@ -20,11 +20,12 @@ class _PlainModel(SimpleNamespace):
 
 
 @functools.cache
-def _empty_config() -> Any:
-    """Each new one makes vllm-ascend warn of it."""
+def _empty_config() -> tuple[Any, Any]:
+    """One for all, with the scheduler's defaults: vllm-ascend logs warnings for each new one."""
     from vllm.config import DeviceConfig, VllmConfig
 
-    return VllmConfig(device_config=DeviceConfig("cpu"))
+    config = VllmConfig(device_config=DeviceConfig("cpu"))
+    return config, config.scheduler_config
 
 
 def make_scheduler(
@@ -38,9 +39,8 @@ def make_scheduler(
     from vllm.config import LoRAConfig
     from vllm.v1 import kv_cache_interface as cache
 
-    config = copy(_empty_config())
-    config.cache_config = copy(config.cache_config)
-    config.scheduler_config = copy(config.scheduler_config)
+    config, defaults = _empty_config()
+    config.scheduler_config = copy(defaults)
     config.model_config = _PlainModel(max_model_len=length, runner_type=runner_type)
     config.lora_config = LoRAConfig(max_loras=max_loras) if max_loras else None
     config.cache_config.num_gpu_blocks, config.cache_config.enable_prefix_caching = _BLOCKS, False
