@@ -71,7 +71,7 @@ def in_async_front_end(original: Function) -> Function:
         if not inquiry.tasks[0].done():
             # vLLM's client fails on the answer to a cancelled call.
             await asyncio.shield(inquiry.tasks[0])
-        front_end.refuse(errors_in(params, inquiry.lost), self)
+        front_end.refuse(errors_in(params, inquiry.lost))
         return await original(self, request_id, prompt, params, *a, **k)
 
     return add_request
@@ -91,7 +91,7 @@ def in_front_end(original: Function) -> Function:
                     inquiry.lost.update(json.loads(client.call_utility(LOST)))
             except Exception:
                 inquiry.give_up()
-        front_end.refuse(errors_in(params, inquiry.lost), self)
+        front_end.refuse(errors_in(params, inquiry.lost))
         return original(self, request_id, prompt, params, *a, **k)
 
     return add_request
@@ -123,7 +123,7 @@ def _generate(
 
     if sampling_params.output_kind is RequestOutputKind.DELTA:
         lost = kept.of(client.engine_core, _Inquiry).lost
-        front_end.refuse(errors_in(sampling_params, lost), client)
+        front_end.refuse(errors_in(sampling_params, lost))
         if front_end.is_on():
             front_end.check_as_sent(client, sampling_params)
     return generate(prompt, sampling_params, *args, **kwargs)

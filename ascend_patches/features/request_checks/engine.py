@@ -32,7 +32,7 @@ def guarded(original: Function) -> Function:
         if params is not None and not _take_mark(params) and front_end.is_on():
             front_end.check_as_sent(self, params)
             vocab = self.vllm_config.model_config.get_vocab_size()
-            front_end.refuse(values.in_bias_ids(params, vocab), self)
+            front_end.refuse(values.in_bias_ids(params, vocab))
             front_end.check_as_processed(self, request)
         return original(self, request)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import rules, values
+from ascend_patches.features.request_checks.errors import client_error
 from ascend_patches.features.request_checks.support import Engine
 from ascend_patches.patching import kept, process
 
@@ -29,7 +30,7 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
         except IndexError:  # vLLM looks at the first token of a word that has none
             texts = map(str.lstrip, params.bad_words or ())
             words = [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
-            refuse(values.in_bans(params, words, set()), self)
+            refuse(values.in_bans(params, words, set()))
             raise
         check_as_processed(self, request)
         processed = request.sampling_params
@@ -41,13 +42,13 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def check_as_sent(owner: Any, params: Any) -> None:
     """`owner` is any object of vLLM's that has a `vllm_config`."""
-    refuse(rules.as_sent(params, owner.vllm_config.model_config, _engine_of(owner)), owner)
+    refuse(rules.as_sent(params, owner.vllm_config.model_config, _engine_of(owner)))
 
 
 def check_as_processed(owner: Any, request: Any) -> None:
     runtime.count_call("request_checks")
     model, engine = owner.vllm_config.model_config, _engine_of(owner)
-    refuse(rules.as_processed(request, model, engine), owner)
+    refuse(rules.as_processed(request, model, engine))
     values.bring_in_range(request.sampling_params, model.max_model_len, 63 if engine.v2 else 64)
 
 
@@ -65,14 +66,9 @@ def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwarg
     original(self, vllm_config, *args, **kwargs)
 
 
-def refuse(errors: values.Errors, owner: Any) -> None:
-    """Raise what vLLM's server answers with status 400."""
+def refuse(errors: values.Errors) -> None:
     for name, error in errors:
-        if _engine_of(owner).holds("client_errors_have_a_class"):
-            from vllm.exceptions import VLLMValidationError
-
-            raise VLLMValidationError(f"{name} {error}.")
-        raise ValueError(f"{name} {error}.")
+        raise client_error(f"{name} {error}.")
 
 
 @functools.cache

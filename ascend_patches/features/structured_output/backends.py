@@ -13,12 +13,12 @@ import torch
 
 from ascend_patches.core import runtime
 from ascend_patches.errors import summarise
+from ascend_patches.features.request_checks.errors import client_error
 from ascend_patches.features.structured_output import schemas
 from ascend_patches.features.structured_output.errors import (
     FAILED,
     Uncompiled,
     as_grammar,
-    client_error,
 )
 from ascend_patches.patching import kept
 

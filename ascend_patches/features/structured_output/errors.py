@@ -13,20 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ascend_patches.core import runtime
-from ascend_patches.harness.runners import holds
+from ascend_patches.features.request_checks.errors import client_error
 
 FAILED = "structured_outputs "
 _RULE = re.compile(r"^[ \t]*([\w-]+)[ \t]*::=", re.MULTILINE)
-
-
-def client_error(message: str) -> Exception:
-    """What vLLM's server answers with status 400."""
-    if not holds("client_errors_have_a_class"):
-        return ValueError(message)
-    from vllm.exceptions import VLLMValidationError
-
-    error: Exception = VLLMValidationError(message)
-    return error
 
 
 def as_grammar(grammar: object) -> Any:

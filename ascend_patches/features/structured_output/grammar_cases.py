@@ -174,7 +174,8 @@ def _wrong_draft(backend: str) -> None:
 
 def refusal(grammar: dict[str, Any]) -> None:
     """It comes from the front end, or the engine hands it to the front end."""
-    from ascend_patches.features.structured_output.errors import FAILED, client_error
+    from ascend_patches.features.request_checks.errors import client_error
+    from ascend_patches.features.structured_output.errors import FAILED
 
     server = Server()
     try:
