@@ -16,7 +16,7 @@ _FEW_CELLS = 64
 def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
     """Copy to the device without making the host wait for it."""
     tensor = torch.from_numpy(array)
-    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    return (tensor if device.type == "cpu" else tensor.pin_memory()).to(device, non_blocking=True)
 
 
 def has_index_put() -> bool:
