@@ -77,9 +77,15 @@ class V1Driver(Driver):
         self._prepare_step()
 
     def replace(self, index: int, request: Request) -> None:
-        self.batch.remove_request(self.states[index].req_id)
-        self.requests[index] = request
-        self.states[index] = self._join(index)
+        self.replace_all({index: request})
+
+    def replace_all(self, joiners: dict[int, Request]) -> None:
+        """As in a runner, the step's metadata is made once, however many join."""
+        for index in joiners:
+            self.batch.remove_request(self.states[index].req_id)
+        for index in sorted(joiners):  # the batch fills its lowest free row first
+            self.requests[index] = joiners[index]
+            self.states[index] = self._join(index)
         self._prepare_step()
 
     def finish(self, index: int) -> None:

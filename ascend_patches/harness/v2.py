@@ -87,8 +87,13 @@ class V2Driver(Driver):
         self._prepare_step()
 
     def replace(self, index: int, request: Request) -> None:
-        self.requests[index] = request
-        self._join([index])
+        self.replace_all({index: request})
+
+    def replace_all(self, joiners: dict[int, Request]) -> None:
+        """As in a runner, the staged writes are applied once, however many join."""
+        for index, request in joiners.items():
+            self.requests[index] = request
+        self._join(list(joiners))
 
     def _make(self, plain: str, on_ascend: str | None, on_310p: str | None, **more: Any) -> Any:
         kind = worker.class_in_use(plain, on_ascend, on_310p)

@@ -18,6 +18,11 @@ _MISSING = object()
 _sites: dict[int, Site] = {}
 
 
+def sites() -> list[Site]:
+    """Every function that is patched now."""
+    return list(_sites.values())
+
+
 class Binding:
     """One target of one patch.
 
