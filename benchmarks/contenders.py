@@ -5,13 +5,14 @@ A new process imports this file before it has its settings: keep the imports her
 """
 
 import atexit
-import functools
 import gc
+import logging
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ FOLDER = Path(__file__).parent.parent / ".peers"
 # The newest release of vllm-ascend that has a wheel with that runner.
 RELEASES = {"v1": "0.26", "v2": "0.35"}
 PEERS = ("vllm", "vllm-ascend")
+_SECONDS_OF_A_HANG, _MOST_STARTS = {"cuda": 90, "cpu": 900}, 3
 _SETTINGS: dict[str, dict[str, str]] = {
     "vllm": {"ASCEND_PATCHES": "0", "VLLM_PLUGINS": "", "VLLM_USE_FLASHINFER_SAMPLER": "0"},
     "vllm-ascend": {"ASCEND_PATCHES": "0"},
@@ -37,14 +39,53 @@ class Contender(NamedTuple):
     device: str  # cuda or cpu
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
-        return _process_of(self).submit(function, *arguments)
+        return _process_of(self).pool.submit(function, *arguments)
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Wait for the answer. A process that hangs, dies or loses its device is replaced."""
+        process = _process_of(self)
+        pid = process.pid.result()
+        try:
+            return self.submit(function, *arguments).result(_SECONDS_OF_A_HANG[self.device])
+        except Exception:
+            try:
+                self.submit(_use_device, self.device).result(5)
+            except Exception as trouble:
+                if not isinstance(trouble, BrokenExecutor):  # which has ended already
+                    os.kill(pid, signal.SIGKILL)
+                if process.starts < _MOST_STARTS:
+                    _processes[self] = _start(self, process.starts + 1)
+            raise
 
 
-@functools.cache
-def _process_of(contender: Contender) -> ProcessPoolExecutor:
-    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start, contender)
-    atexit.register(process.shutdown)
-    return process
+class _Process(NamedTuple):
+    pool: ProcessPoolExecutor
+    pid: "Future[int]"
+    starts: int
+
+
+_processes: dict[Contender, _Process] = {}
+
+
+def _process_of(contender: Contender) -> _Process:
+    if contender not in _processes:
+        _processes[contender] = _start(contender, 1)
+    return _processes[contender]
+
+
+def _start(contender: Contender, starts: int) -> _Process:
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_quietly, contender)
+    return _Process(pool, pool.submit(os.getpid), starts)
+
+
+def _start_quietly(who: str, release: str, device: str) -> None:
+    logging.disable(logging.WARNING)  # the results share the terminal
+    start(who, release, device)
+    atexit.register(os._exit, 0)  # tearing torch and vLLM down takes seconds
+
+
+def _use_device(device: str) -> None:
+    sys.modules["torch"].ones(1, device=device).item()
 
 
 def start(who: str, release: str, device: str) -> None:
@@ -55,7 +96,7 @@ def start(who: str, release: str, device: str) -> None:
     sys.path.insert(0, str(FOLDER / release))
     # Strict, so that a kernel that does not compile cannot be timed as if it had.
     os.environ.update(environment("v1"), ASCEND_PATCHES_STRICT="1", VLLM_LOGGING_LEVEL="ERROR")
-    os.environ.update(_SETTINGS[who], OMP_NUM_THREADS="1")
+    os.environ.update(_SETTINGS[who], OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")
     if device == "cuda":
         from benchmarks import gpu
 
@@ -63,6 +104,9 @@ def start(who: str, release: str, device: str) -> None:
     elif who == "vllm":
         os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
         provide("vllm._C_stable_libtorch")  # vLLM imports it wherever there is a GPU
+        from vllm.platforms import Platform
+
+        Platform.num_compute_units = classmethod(lambda *_: 1)  # its top-k kernel asks
     else:
         npu.install("910b")
     _start_worker(who, release, device)
@@ -75,6 +119,7 @@ def _start_worker(who: str, release: str, device: str) -> None:
     import ascend_patches
     from ascend_patches.core import runtime
     from ascend_patches.core.profiles import PROFILES
+    from ascend_patches.core.registry import loader
     from ascend_patches.harness import host_memory, worker
     from benchmarks import gpu
 
@@ -89,4 +134,4 @@ def _start_worker(who: str, release: str, device: str) -> None:
     profile = "cpu" if (who, device) == ("torch", "cpu") else "cuda"
     runtime.configure(PROFILES[profile], strict_mode=True, audit=runtime.audit_share)
     if who == "torch":
-        runtime.pass_over({"step", "v1_penalties", "v2_penalties"})
+        runtime.pass_over(patch.operation for patch in loader.load() if patch.operation)

@@ -1,5 +1,6 @@
 """Gives a GPU what an Ascend host has: the testbed's `torch_npu`, on CUDA, and Ascend's Triton."""
 
+import functools
 import importlib
 import pkgutil
 from contextlib import AbstractContextManager, nullcontext
@@ -19,6 +20,11 @@ _STREAMS = ("Stream", "Event", "stream", "current_stream", "default_stream", "sy
 # An NPU's core runs one program at a time. A GPU's needs many to be busy.
 _PROGRAMS_A_CORE = 16
 _BLOCK = 8192  # as in vLLM's kernels
+# V2 makes one of these when a join outgrows the last. A join is timed, so is outside `npu_names`.
+_GROWING = {
+    "vllm_ascend.patch.worker.patch_uva": "UvaBufferWrapper",
+    "vllm.v1.worker.gpu.buffer_utils": "NonUvaBuffer",
+}
 _ASCEND_OPTIONS = ("multibuffer", "has_auto_blockify_blacklist_op")
 
 
@@ -31,6 +37,8 @@ def install(as_npu: bool) -> None:
         # Ascend's blocks may have any size. A GPU's are powers of two.
         _set_on_import("vllm_ascend.worker.v2.sample.logprob", _LOG_SOFTMAX_VOCAB_BLOCK=_BLOCK)
         wrapt.register_post_import_hook(_retile_temperature, "vllm_ascend.worker.v2.sample.gumbel")
+        for module, buffer in _GROWING.items():
+            wrapt.register_post_import_hook(functools.partial(_make_on_gpu, buffer), module)
     else:
         # vLLM then keeps V2's tables on the device, as vllm-ascend does.
         _set_on_import("vllm.v1.worker.gpu.buffer_utils", is_uva_available=lambda: False)
@@ -52,6 +60,18 @@ def npu_names() -> AbstractContextManager[Any]:
 
 def _set_on_import(module: str, **names: Any) -> None:
     wrapt.register_post_import_hook(lambda loaded: vars(loaded).update(names), module)
+
+
+def _make_on_gpu(name: str, module: Any) -> None:
+    if kind := getattr(module, name, None):  # an older release has none
+        plain = kind.__init__
+
+        @functools.wraps(plain)
+        def init(*args: Any, **kwargs: Any) -> None:
+            with npu_names():
+                plain(*args, **kwargs)
+
+        kind.__init__ = init
 
 
 def _give_a_capability(platform: Any) -> None:

@@ -17,7 +17,7 @@ from benchmarks import edits, gpu
 from benchmarks.contenders import PEERS, RELEASES, Contender
 from benchmarks.race import MIB, Work, mebibytes_on_device, race, sized
 from benchmarks.targets import LINEAR_GROWTH, Result, Results, Target, speedup
-from benchmarks.traffic import VOCAB, VOCABULARIES, Traffic
+from benchmarks.traffic import VOCAB, VOCABULARIES, passages
 
 _MIX = [{"repetition_penalty": 1.1, "frequency_penalty": 0.2, "presence_penalty": 0.3}]
 _V1 = {"requests": 256, "drafts": 0, "vocab": VOCAB, "prompt": 1024, "output": 1024}
@@ -36,7 +36,7 @@ def _lengthen(request: Request, vocab: int) -> Request:
 
 
 def _v1_step(device: torch.device, **shape: int) -> Work:
-    traffic = Traffic(_MIX, **shape)
+    traffic = passages(_MIX, **shape)
     driver, count = traffic.driver(V1Driver, device), shape["requests"]
 
     def both_samplers(logits: torch.Tensor) -> None:
@@ -48,7 +48,7 @@ def _v1_step(device: torch.device, **shape: int) -> Work:
 
 def _v1_rejoin(device: torch.device, **shape: int) -> Work:
     """Every request leaves the batch and comes back, as under pipeline parallelism."""
-    traffic = Traffic(_MIX, **shape)
+    traffic = passages(_MIX, **shape)
     driver = traffic.driver(V1Driver, device)
 
     def between() -> None:
@@ -80,7 +80,7 @@ def _v2_work(device: torch.device, joining: int = 0, long: bool = False, **shape
 
 def _v1_memory(device: torch.device, **shape: int) -> dict[str, float]:
     """MiB kept between steps: with one long request, and after all but one have finished."""
-    traffic = Traffic(_MIX, **shape)
+    traffic = passages(_MIX, **shape)
     _lengthen(traffic.requests[-1], shape["vocab"])
     with gpu.npu_names():
         driver = traffic.driver(V1Driver, device)
@@ -109,19 +109,14 @@ def _v1_memory(device: torch.device, **shape: int) -> dict[str, float]:
 
 def _v1_slowest(device: torch.device, steps: int, **shape: int) -> dict[str, float]:
     """Single steps in milliseconds, from the call until the device has finished."""
-    traffic, count = Traffic(_MIX, **shape), shape["requests"]
+    traffic, count = passages(_MIX, **shape), shape["requests"]
     long = _lengthen(traffic.new_request(0), shape["vocab"])
     with gpu.npu_names():
         driver = V1Driver(traffic.requests, shape["vocab"], device, max_length=130_000)
     logits = torch.randn(count, shape["vocab"], device=device)
 
     def step_after(joiners: dict[int, Request]) -> float:
-        # `replace` would make the step's metadata again for each of them.
-        for index in joiners:
-            driver.batch.remove_request(driver.states[index].req_id)
-        for index, request in joiners.items():
-            driver.requests[index] = request
-            driver.states[index] = driver._join(index)
+        driver.replace_all(joiners)
         traffic.advance(driver)
         synchronize(device)
         started = time.perf_counter()

@@ -128,7 +128,7 @@ def _turn(who: str, device: torch.device) -> dict[str, float]:
 
 
 @functools.cache
-def _cache_filler() -> torch.Tensor:
+def cache_filler() -> torch.Tensor:
     return torch.empty(1 << 26, dtype=torch.int32, device="cuda")
 
 
@@ -138,7 +138,7 @@ def _on_device(work: Work, host: float) -> dict[str, float]:
     _between(work)
     # Keeps the device busy while the host queues the step, as a model's forward pass does.
     torch.cuda._sleep(int(min(3 * host + 1000, 30_000) * 2000))
-    _cache_filler().zero_()
+    cache_filler().zero_()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     begin.record()

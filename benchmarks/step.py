@@ -1,151 +1,228 @@
-"""A whole step from logits to tokens."""
+"""The whole step, from logits to tokens, while requests join and leave."""
 
-from collections.abc import Iterator
-from functools import partial
+import statistics
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import product
-from typing import Any
-from unittest import mock
 
 import torch
 
-from ascend_patches.features.filters.reference import kept_by_reference
-from ascend_patches.features.step import ops
-from ascend_patches.harness.request import Request
-from ascend_patches.harness.v1 import V1Driver
-from ascend_patches.harness.v2 import V2Driver
-from benchmarks import fixes, step_logits
+from ascend_patches.harness.traffic import MIXES
 from benchmarks.contenders import PEERS, RELEASES
-from benchmarks.race import Work, race, sized
-from benchmarks.targets import Result, Results, Target, cost, speedup
-from benchmarks.traffic import VOCAB, Mix, Traffic
+from benchmarks.decode import MODELS
+from benchmarks.step_race import race
+from benchmarks.step_timing import CLIENTS, Cell
+from benchmarks.targets import Result, Results, Target, cost
 
 OURS = ("kernels", "torch")
-_SHAPE = {"requests": 256, "vocab": VOCAB, "prompt": 1024, "output": 256}
-_CHAT = {"temperature": 0.7, "top_k": 20, "top_p": 0.8}
-_TOP_P = {"temperature": 1.0, "top_p": 0.9}
-_PENALTY, _SEEDED = _CHAT | {"repetition_penalty": 1.05}, _CHAT | {"seed": 1}
-_LOGPROBS = _CHAT | {"logprobs": 5}
-# These are the arguments of `Traffic`. In a step, the batch stays the same.
-STEPS: dict[str, dict[str, Any]] = {
-    "default": {"mix": [_CHAT]},
-    "penalty": {"mix": [_PENALTY]},
-    "drafts": {"mix": [_CHAT], "drafts": 3},
-    "logprobs": {"mix": [_LOGPROBS]},
-    "seeded": {"mix": [_SEEDED, *[_CHAT] * 15]},
-    "top-p": {"mix": [_TOP_P]},
-    "mix": {"mix": [{}, _CHAT, _TOP_P]},
-    "temperature": {"mix": [{"temperature": 0.7}]},
-    "greedy": {"mix": [{}]},
+SIZES = (1, 4, 16, 64, 256, 1024, 2048)
+# `--only` narrows these.
+CHOICES = {
+    "runners": list(RELEASES),
+    "mixes": list(MIXES),
+    "contenders": [*PEERS, *OURS],
+    "sizes": list(map(str, SIZES)),
 }
-# In traffic, requests come and go: one lasts 300 tokens on average.
-_API = [*[_CHAT] * 8, *[{}] * 4, *[_TOP_P | {"top_p": 0.95}] * 3, *[_SEEDED, _PENALTY] * 2]
-TRAFFIC: dict[str, dict[str, Any]] = {
-    "chat": {"mix": [_CHAT]},
-    "chat with a penalty": {"mix": [_CHAT | {"presence_penalty": 1.5}]},
-    "reasoning": {"mix": [{"temperature": 0.6, "top_p": 0.95}], "drafts": 1},
-    "rollout": {"mix": [{"temperature": 1.0, "logprobs": 0}]},
-    "api": {"mix": [*_API, _LOGPROBS]},
+_GOALS = ("v1", "v2", "device", "torch", "kernels calls", "torch calls")
+# The kernels' speed-up over the faster peer on each runner, and in device time; torch's over
+# vllm-ascend; and the most device calls.
+GOALS = {
+    mix: dict(zip(_GOALS, row, strict=True))
+    for mix, row in {
+        "chat": (8, 5, 10, 10, 4, 20),
+        "penalty": (5, 3, 8, 4, 8, 45),
+        "reasoning": (8, 3, 8, 3, 6, 70),
+        "rollout": (5, 3, 5, 1, 6, 30),
+        "api": (5, 3, 5, 2, 16, 120),
+    }.items()
 }
+_CLIENTS_OF = {"chat": list(CLIENTS), "reasoning": ["a seed", "min_tokens"]}
+_REQUESTS_AT_ONCE = 2560  # vllm-ascend's sort takes 6 MiB a row
+_MISSING = (KeyError, ValueError, ZeroDivisionError)  # a contender failed, or was left out
 
 
-def _work(mix: Mix, device: torch.device, runner: str, flat: bool = False, **shape: Any) -> Work:
-    traffic = Traffic(mix, **shape)
-    driver = traffic.driver(V1Driver if runner == "v1" else V2Driver, device)
-    fresh = step_logits.real(driver.step_rows, driver.vocab, device)
-    fresh = torch.randn_like(fresh) / 8 if flat else fresh
-    logits = fresh.clone()
-
-    def between() -> None:
-        logits.copy_(fresh)  # a release may filter in place
-        traffic.advance(driver)
-
-    def check() -> dict[str, Any]:
-        with mock.patch.object(ops, "sample", wraps=ops.sample) as ours:
-            tokens = driver.step(logits).sampled_token_ids[:3, 0].tolist()
-        for index, token in enumerate(tokens if ours.called else ()):
-            request = driver.requests[index]
-            if not _may_draw(request, fresh[index * request.rows], token):
-                raise AssertionError("a token is one that its request's filters drop")
-        return {"fell_back": not ours.called}
-
-    return Work(partial(driver.step, logits), between, check)
+def _among(*contenders: str) -> list[str]:
+    return [who for who in contenders if who in CHOICES["contenders"]]
 
 
-def _may_draw(request: Request, logits: torch.Tensor, token: int) -> bool:
-    if request.penalties != Request().penalties:
-        return True
-    if not request.temperature:
-        return bool(logits[token] == logits.max())
-    top_k, top_p = torch.tensor([[request.top_k or len(logits)], [(request.top_p or 1) + 1e-3]])
-    scaled = logits[None].cpu().double() / request.temperature
-    return bool(kept_by_reference(scaled, top_k, top_p)[0, token])
+def _sizes(*sizes: int) -> list[int]:
+    return [size for size in sizes if str(size) in CHOICES["sizes"]]
 
 
-def _race(
-    name: str, device: torch.device, among: tuple[str, ...], mix: Mix, runner: str, **shape: Any
-) -> Result:
-    shape = sized(device, runner=runner, **_SHAPE | shape)
-    return race(name, partial(_work, mix), device, RELEASES[runner], shape, f"{runner}_step", among)
+def _cells(requests: int, model: str | None = None) -> list[Cell]:
+    pairs = product(CHOICES["mixes"], CHOICES["runners"])
+    return [Cell(runner, mix, requests, model=model) for mix, runner in pairs]
 
 
-def table(device: torch.device) -> Results:
-    for runner, (name, step) in product(RELEASES, STEPS.items()):
-        yield _race(name, device, PEERS + OURS, runner=runner, **step)
+def _speedup(
+    result: Result, ours: str, *peers: str, of: Callable[[dict[str, float]], float] = cost
+) -> float:
+    return min(of(result[peer]) for peer in peers if peer in result) / of(result[ours])
 
 
-def traffic(device: torch.device) -> Results:
-    for runner, (name, kind) in product(RELEASES, TRAFFIC.items()):
-        yield _race(name, device, PEERS + OURS, runner=runner, churn=1 / 300, **kind)
+def _device(figures: dict[str, float]) -> float:
+    return figures["device"]
+
+
+def _judge(result: Result, goal: str, least: float, figure: Callable[[], float]) -> str:
+    """Note in the result what share of the goal it reaches, and give the table's cell."""
+    try:
+        reached = figure()
+    except _MISSING:
+        return "-"
+    result.setdefault("goals", {})[goal] = round(reached / least, 3)
+    return f"{reached:.1f}x" if reached >= least else f"**{reached:.2f}x** ({least:g})"
+
+
+def _times(figures: dict[str, float]) -> str:
+    if "error" in figures:
+        return "FAILED"
+    join = f" ({figures['join']:.0f})" if figures["join"] else ""
+    return f"{figures['host']:.0f}{join} / {figures['device']:.0f}" + "*" * bool(
+        figures["compiles"]
+    )
+
+
+def _calls(result: Result, who: str) -> str:
+    own = result[who]
+    if "error" in own:
+        return "-"
+    text = f"{own['calls']}" + (f"+{own['join_calls']}" if own["join_calls"] else "")
+    if who in PEERS:
+        return text
+    most = GOALS[result["mix"]][f"{who} calls"] + own["seeded"] * (result["runner"] == "v1")
+    result.setdefault("goals", {})[f"calls of {who}"] = round(most / own["calls"], 3)
+    return text if own["calls"] <= most else f"**{text}** ({most})"
+
+
+def _row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def _header(title: str, *names: str) -> None:
+    print(f"\n{title}\n")
+    _row(*names)
+    _row(*"-" * len(names))
+
+
+def _mix_row(result: Result, among: list[str]) -> None:
+    goals = GOALS[result["mix"]]
+    _row(
+        f"{result['runner']} {result['mix']}",
+        *(_times(result[who]) for who in among),
+        _judge(
+            result, "kernels", goals[result["runner"]], lambda: _speedup(result, OURS[0], *PEERS)
+        ),
+        _judge(
+            result, "device", goals["device"], lambda: _speedup(result, OURS[0], *PEERS, of=_device)
+        ),
+        _judge(result, "torch", goals["torch"], lambda: _speedup(result, "torch", "vllm-ascend")),
+        "; ".join(_calls(result, who) for who in among),
+        "; ".join(f"{result[who].get('peak_mib', 0):.0f}" for who in among),
+    )
+
+
+def mixes(device: torch.device) -> Results:
+    among = _among(*PEERS, *OURS)
+    _header(
+        "256 requests. Host (our share of joins) / device microseconds. Bold misses its (target);"
+        " * compiled late.",
+        *("traffic", *among, "kernels", "on device", "torch", "calls+join's", "peak MiB"),
+    )
+    for result in race("mixes", _cells(256), among, device, steps=64):
+        _mix_row(result, among)
+        yield result
+
+
+def _over_ascend(result: Result, who: str) -> str:
+    if who in PEERS:
+        return _times(result[who])
+    verdict = _judge(result, f"sweep, {who}", 1, lambda: _speedup(result, who, "vllm-ascend"))
+    return f"{_times(result[who])}: {verdict}"
 
 
 def sweep(device: torch.device) -> Results:
-    steps = {name: step for name, step in STEPS.items() if name not in ("default", "drafts")}
-    steps |= {f"top-k {k}": {"mix": [_CHAT | {"top_k": k}]} for k in (1, 20, 150, 1024, 5000)}
-    steps["top-p 0.3"] = {"mix": [_TOP_P | {"top_p": 0.3}]}
-    sizes = ((1, False), (16, True), (128, False), (1024, True))
-    for runner, (requests, flat), (name, step) in product(RELEASES, sizes, steps.items()):
-        shape = {"runner": runner, "requests": requests, "flat": flat}
-        yield _race(f"sweep, {name}", device, (PEERS[1], *OURS), **shape, **step)
+    among = _among("vllm-ascend", *OURS)
+    _header("Over vllm-ascend, at each size.", "traffic", *among)
+    for requests in _sizes(*SIZES):
+        cells, at_once = _cells(requests), _REQUESTS_AT_ONCE // requests
+        steps = min(24, 16_384 // requests)
+        for start in range(0, len(cells), at_once):
+            for result in race("sweep", cells[start : start + at_once], among, device, steps):
+                _row(
+                    f"{result['runner']} {result['mix']} {requests}",
+                    *(_over_ascend(result, who) for who in among),
+                )
+                yield result
 
 
-def mask(device: torch.device) -> Results:
-    yield fixes.of_workload("v1_grammar_mask", device, who="kernels")
+def _bound(result: Result, base: Result, alone: Result, who: str) -> str:
+    """The batch with the client may cost what the batch and the client cost apart."""
+    with suppress(*_MISSING):
+        most = cost(base[who]) + cost(alone[who])
+        share = result.setdefault("goals", {})[f"one client, {who}"] = most / cost(result[who])
+        text = f"{_times(result[who])}, {result[who]['calls']} calls"
+        return f"{text} | {most:.0f}" if share >= 1 else f"**{text}** | {most:.0f}"
+    return "FAILED | -"
 
 
-def cpu(device: torch.device) -> Results:
-    shape, among = {"runner": "v1", **_SHAPE, "requests": 16}, ("vllm-ascend", "torch")
-    yield race("cpu", partial(_work, [_CHAT]), device, RELEASES["v1"], shape, "v1_step", among)
+def clients(device: torch.device) -> Results:
+    among = _among(*OURS)
+    _header(
+        "256 requests and one more client. The bound is the batch's cost plus the client's alone.",
+        *("traffic", *(name for who in among for name in (who, "bound"))),
+    )
+    for mix in (mix for mix in _CLIENTS_OF if mix in CHOICES["mixes"]):
+        cells = [Cell(runner, mix, 256) for runner in CHOICES["runners"]]
+        kinds = product(CHOICES["runners"], _CLIENTS_OF[mix], (0, 256))
+        cells += [Cell(runner, mix, requests, client) for runner, client, requests in kinds]
+        seen: dict[Cell, Result] = {}
+        for cell, result in zip(cells, race("clients", cells, among, device, 32), strict=True):
+            seen[cell] = result
+            if not cell.client:
+                _row(f"{cell.runner} {mix}", *(f"{_times(result[who])} | " for who in among))
+            elif cell.requests:
+                apart = seen[cell._replace(client=None)], seen[cell._replace(requests=0)]
+                _row(
+                    f"{cell.runner} {mix} + {cell.client}",
+                    *(_bound(result, *apart, who) for who in among),
+                )
+            yield result
 
 
-def _speedup(least: float, name: str, ours: str, *peers: str) -> Target:
-    """A batch that we hand back to the release is not this feature's to time, and is left out."""
-
-    def figures(results: list[Result]) -> Iterator[float]:
-        for result in results:
-            if result["benchmark"].partition(",")[0] == name and not result[ours]["fell_back"]:
-                yield min(cost(result[peer]) for peer in peers) / cost(result[ours])
-
-    return Target(f"{name}, {ours} over {' and '.join(peers)}", least, figures)
+def _milliseconds(name: str, *figures: dict[str, float]) -> str:
+    times = [own[name] for own in figures if name in own]
+    return f"{statistics.median(times) / 1e3:.2f}" if times else "FAILED"
 
 
-def _memory(ours: str, most: int) -> Target:
-    def figures(results: list[Result]) -> list[float]:
-        return [most / r[ours]["extra_mib"] for r in results if r["benchmark"] == "default"]
+def tokens(device: torch.device) -> Results:
+    among = _among(*PEERS, *OURS)
+    _header(
+        "Milliseconds from the start of the model's step until the host has the tokens.",
+        *("model, requests", "traffic", "model alone", *among),
+    )
+    for model, requests in product(MODELS, _sizes(16, 256)):
+        for result in race("tokens", _cells(requests, model), among, device, steps=8):
+            timed = [result[who] for who in among]
+            _row(
+                f"{model}, {requests}",
+                f"{result['runner']} {result['mix']}",
+                _milliseconds("model", *timed),
+                *(_milliseconds("token", own) for own in timed),
+            )
+            yield result
 
-    return Target(f"default, {most} MiB over the extra memory of {ours}", 1, figures)
+
+def _share_of(goal: str) -> Target:
+    def shares(results: list[Result]) -> list[float]:
+        return [result["goals"][goal] for result in results if goal in result.get("goals", ())]
+
+    return Target(f"share of the target for {goal}", 1, shares)
 
 
-SUITES = {suite.__name__: suite for suite in (table, traffic, sweep, mask, cpu)}
-_WITH_KERNELS = {"drafts": 10, "top-p": 3, "mix": 3, "temperature": 3, "logprobs": 8}
-_WITH_TORCH = {"default": 12, "penalty": 12, "drafts": 8, "top-p": 2, "mix": 2, "temperature": 1}
-_WITH_TORCH |= {"logprobs": 5, "cpu": 10}
+SUITES = {suite.__name__: suite for suite in (mixes, sweep, clients, tokens)}
+_FOR_EACH = ("{}", "calls of {}", "sweep, {}", "one client, {}")
 TARGETS = [
-    *(_speedup(10, name, "kernels", "vllm") for name in ("default", "penalty")),
-    *(_speedup(40, name, "kernels", "vllm-ascend") for name in ("default", "penalty")),
-    *(_speedup(least, name, "kernels", *PEERS) for name, least in _WITH_KERNELS.items()),
-    *(_speedup(least, name, "torch", "vllm-ascend") for name, least in _WITH_TORCH.items()),
-    *(_speedup(0.95, "sweep", ours, "vllm-ascend") for ours in OURS),
-    speedup(20, "v1_grammar_mask"),
-    _memory("kernels", 32),
-    _memory("torch", 64),
+    *(_share_of(goal.format(who)) for goal in _FOR_EACH for who in OURS),
+    _share_of("device"),
 ]

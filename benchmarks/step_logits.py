@@ -8,6 +8,7 @@ import functools
 import numpy as np
 import torch
 
+from ascend_patches.harness.traffic import made_up_logits
 from benchmarks.contenders import FOLDER
 from benchmarks.traffic import VOCABULARIES, prepared
 
@@ -42,20 +43,15 @@ def record() -> None:
 
 
 @functools.cache
-def _widened(vocab: int, device: torch.device) -> torch.Tensor:
+def real(vocab: int, device: torch.device) -> torch.Tensor:
     """The model has 49,152 tokens. More are drawn from each row's lower half, as rare tokens."""
+    if vocab not in VOCABULARIES:  # a toy size, for an interpreter that has no bf16
+        return made_up_logits(vocab, torch.float16, device)
     recorded = torch.from_numpy(prepared(_FILE, "benchmarks.step_logits")["bf16"])
     logits = recorded.view(torch.bfloat16).to(device)[:, :vocab]
     known = logits.shape[1]
     rare = torch.randint(known // 2, (vocab - known,), generator=torch.Generator().manual_seed(0))
     return torch.cat([logits, logits.sort(1).values[:, rare.to(device)]], 1)
-
-
-def real(rows: int, vocab: int, device: torch.device) -> torch.Tensor:
-    if vocab not in VOCABULARIES:  # a toy size, for an interpreter that has no bf16
-        return 3 * torch.randn(rows, vocab, device=device).half()
-    logits = _widened(vocab, device)
-    return logits[torch.arange(rows, device=device) % len(logits)]
 
 
 if __name__ == "__main__":

@@ -24,6 +24,10 @@ def cost(figures: dict[str, float]) -> float:
     return max(figures["host"], figures["device"])
 
 
+def has_failed(result: Result) -> bool:
+    return any(isinstance(figures, dict) and "error" in figures for figures in result.values())
+
+
 def _headroom(results: list[Result]) -> Iterator[float]:
     """Compare our times at every two shapes that differ in one size, by 8 times or more."""
     sizes = ("requests", "history", "output", "tokens")
