@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 import ascend_patches
-from ascend_patches.cli.report import Report, table
+from ascend_patches.cli.output import Report, table
 from ascend_patches.cli.selection import Selection, select
 from ascend_patches.core import runtime
 from ascend_patches.errors import PatchError, summarise

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from ascend_patches.cli import machine
-from ascend_patches.cli.report import Report
+from ascend_patches.cli.output import Report
 from ascend_patches.core.facts import base_release, is_untagged
 from ascend_patches.core.settings import profile_named
 from ascend_patches.diagnosis import reading

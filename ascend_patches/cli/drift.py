@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
-from ascend_patches.cli.report import Report, table
+from ascend_patches.cli.output import Report, table
 from ascend_patches.core import labels, settings
 from ascend_patches.core.facts import TITLES, Build, Facts
 from ascend_patches.core.gates import decide

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ascend_patches.cli import machine
-from ascend_patches.cli.report import Report, table
+from ascend_patches.cli.output import Report, table
 from ascend_patches.core.gates import describe_range, targets_of
 from ascend_patches.core.registry.records import Patch, Symbol, Target
 from ascend_patches.diagnosis.patterns import Patterns

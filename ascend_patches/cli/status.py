@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict, replace
 
 from ascend_patches.cli import machine, status_live, status_rows
-from ascend_patches.cli.report import Report, table
+from ascend_patches.cli.output import Report, table
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.registry.records import EFFECTS
 from ascend_patches.errors import PatchError

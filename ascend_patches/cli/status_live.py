@@ -3,7 +3,7 @@
 from typing import Any
 
 from ascend_patches.cli import status_rows
-from ascend_patches.cli.report import Report, table
+from ascend_patches.cli.output import Report, table
 from ascend_patches.patching import live
 
 _NOBODY = (

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ascend_patches.cli import machine
-from ascend_patches.cli.report import Report
+from ascend_patches.cli.output import Report
 from ascend_patches.errors import summarise
 from ascend_patches.patching import live, live_files
 from ascend_patches.server import control

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from ascend_patches.cli import machine
-from ascend_patches.cli.report import Report, table
+from ascend_patches.cli.output import Report, table
 from ascend_patches.cli.selection import Selection, select
 from ascend_patches.core import runtime
 from ascend_patches.errors import summarise

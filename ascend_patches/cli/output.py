@@ -1,4 +1,4 @@
-"""What a subcommand returns."""
+"""What a subcommand returns, and its tables."""
 
 import os
 import shutil
