@@ -11,6 +11,7 @@ from ascend_patches.errors import PatchError
 _Array = np.ndarray[Any, Any]
 # `put_columns` takes about this many launches over a large vocabulary.
 _FEW_CELLS = 64
+_FEWEST_SCATTERED_ROWS = 3
 
 
 def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
@@ -48,25 +49,39 @@ def penalise(
     return torch.where(seen & active, wide.to(logits.dtype), logits)
 
 
+def get_columns(logits: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """As `logits.gather(1, columns)`, which a 310P gives to the AI CPU past 2,000 indices."""
+    if has_index_put() or columns.numel() <= 2000:
+        return logits.gather(1, columns)
+    (rows, width), (row_step, step) = logits.shape, logits.stride()
+    starts = torch.arange(rows, device=logits.device) * row_step
+    cells = starts[:, None] + (columns if step == 1 else columns * step)
+    flat = logits.as_strided(((rows - 1) * row_step + (width - 1) * step + 1,), (1,))
+    return flat.index_select(0, cells.flatten()).view(columns.shape)
+
+
 def put_columns(logits: torch.Tensor, columns: torch.Tensor, values: torch.Tensor) -> None:
     """Write `values` at each row's `columns`, both `[rows, n]`. Skip a column outside the row.
 
     Lanes that share a column must share a value. Each scatter has the one form that CANN keeps
-    off the AI CPU: two axes, along the last, with rows no longer than the profile says.
+    off the AI CPU: along the last of two axes, in enough rows, no longer than the profile says.
     """
-    # Ascend's vector unit orders floats, not integers.
-    places = columns.float()
-    lanes = torch.arange(columns.shape[1], dtype=torch.float32, device=columns.device)
+    if 0 < len(logits) < _FEWEST_SCATTERED_ROWS:
+        taller = [part.repeat(_FEWEST_SCATTERED_ROWS, 1) for part in (logits, columns, values)]
+        put_columns(*taller)
+        logits.copy_(taller[0][: len(logits)])
+        return
+    # Ascend's vector unit orders floats. A 310P's core casts between those and int32 only.
+    places = columns.int().float()
     width = runtime.profile.tiling.scatter
     for start in range(0, logits.shape[1], width):
         part = logits[:, start : start + width]
         inside = (places >= start) & (places < start + part.shape[1])
         # A scatter has no mask. An idle lane repeats a live one, or rewrites the first column.
-        live = torch.where(inside, lanes, -1.0).amax(1, keepdim=True)
-        lane, has_live = live.clamp(min=0).long(), live >= 0
+        lane, has_live = inside.float().argmax(1, keepdim=True), inside.any(1, keepdim=True)
         its_place = torch.where(has_live, places.gather(1, lane), float(start))
         its_value = torch.where(has_live, values.gather(1, lane), part[:, :1])
-        targets = (torch.where(inside, places, its_place) - start).long()
+        targets = (torch.where(inside, places, its_place) - start).int().long()
         part.scatter_(1, targets, torch.where(inside, values, its_value))
 
 

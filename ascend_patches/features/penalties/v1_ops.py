@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ascend_patches.device import backend
-from ascend_patches.device.tensors import check_logits, penalise, put_columns, upload
+from ascend_patches.device.tensors import check_logits, get_columns, penalise, put_columns, upload
 from ascend_patches.features.history.plain_outputs import PlainOutputs
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
@@ -132,7 +132,8 @@ def _with_torch(logits: torch.Tensor, step: _Step) -> None:
         for draft in drafts:
             counts += (tokens == draft).float()
         strengths = (strength.float()[request] for strength in step.strengths)
-        after = penalise(logits[rows].gather(1, tokens), counts, stored + counts >= 0, *strengths)
+        before = get_columns(logits[rows], tokens)
+        after = penalise(before, counts, stored + counts >= 0, *strengths)
         put_columns(logits[rows], torch.where(lanes < length, tokens, -1), after)
 
 
