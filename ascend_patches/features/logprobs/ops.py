@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascend_patches.device.tensors import upload
+from ascend_patches.device.tensors import get_columns, upload
 
 
 def chosen_table(
@@ -23,7 +23,7 @@ def with_chosen(scores: Tensor, ids: Tensor, table: Tensor) -> tuple[Tensor, Ten
     """Return the ids and their scores. Every request has equally many rows."""
     by_request = ids.view(len(table), -1, ids.shape[1])
     ids = torch.where(table[:, None] >= 0, table[:, None], by_request).view_as(ids)
-    return ids, scores.gather(1, ids.long())
+    return ids, get_columns(scores, ids.long())
 
 
 def of_best(scores: Tensor, count: int, sampled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -31,5 +31,5 @@ def of_best(scores: Tensor, count: int, sampled: Tensor) -> tuple[Tensor, Tensor
     ids = sampled.long().view(-1, 1)
     if count:
         ids = torch.cat((ids, scores.topk(count).indices), dim=1)
-    picked = scores.gather(1, ids)
-    return ids.int(), picked, (scores >= picked[:, :1]).sum(dim=1).int()
+    picked = get_columns(scores, ids)
+    return ids.int(), picked, (scores >= picked[:, :1]).sum(dim=1, dtype=torch.float32).int()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascend_patches.device.tensors import upload
+from ascend_patches.device.tensors import get_columns, upload
 from ascend_patches.features.logprobs import ops
 from ascend_patches.patching import kept
 
@@ -153,4 +153,4 @@ def score_best(
 
 def score_chosen(original: Any, logits: Tensor, token_ids: Tensor) -> Tensor:
     parts = zip(logits.split(_ROWS), token_ids.split(_ROWS), strict=True)
-    return torch.cat([_scores(rows, False).gather(1, ids) for rows, ids in parts])
+    return torch.cat([get_columns(_scores(rows, False), ids) for rows, ids in parts])
