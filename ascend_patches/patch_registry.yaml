@@ -1854,8 +1854,7 @@ patches:
       - vllm.sampling_params:SamplingParams.{min_p, logit_bias}
       - vllm.config.vllm:VllmConfig.speculative_config
       - vllm.v1.sample.logits_processor.builtin:{LogitBiasLogitsProcessor, MinPLogitsProcessor}
-      - vllm.v1.sample.logits_processor.builtin:LogitBiasLogitsProcessor.{biases, bias_tensor,
-        logits_slice}
+      - vllm.v1.sample.logits_processor.builtin:LogitBiasLogitsProcessor.{biases, bias_tensor}
       - vllm.v1.sample.logits_processor.builtin:MinPLogitsProcessor.{min_p, min_p_count}
       - vllm.v1.sample.logits_processor.state:LogitsProcessors.{argmax_invariant,
         non_argmax_invariant}

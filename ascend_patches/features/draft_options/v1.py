@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascend_patches.device.tensors import upload
+from ascend_patches.device.tensors import get_columns, put_columns, upload
 from ascend_patches.patching import kept
 
 
@@ -16,7 +16,7 @@ class _Biases(NamedTuple):
 
     source: Tensor
     counts: list[int]
-    cells: tuple[Tensor, Tensor]
+    columns: Tensor  # [rows, most biases], padded with -1
     values: Tensor
 
 
@@ -44,9 +44,10 @@ def process_drafts(
     """In vLLM's order, the bias comes before the penalties, and min-p after everything."""
     processors, counts = sampling_metadata.logitsprocs, metadata.num_draft_tokens
     for processor in processors.non_argmax_invariant:
-        if getattr(processor, "biases", None):
+        if getattr(processor, "biases", None) and len(logits):
             biases = _biases_of(processor, counts, logits.device)
-            logits[biases.cells] += biases.values
+            before = get_columns(logits, biases.columns.clamp(min=0))
+            put_columns(logits, biases.columns, before + biases.values)
     logits = original(self, logits, sampling_metadata, metadata)
     for processor in processors.argmax_invariant:
         if getattr(processor, "min_p_count", 0) and not sampling_metadata.all_greedy:
@@ -61,12 +62,9 @@ def _biases_of(processor: Any, counts: list[int], device: torch.device) -> _Bias
     known = kept.find(processor, _Biases)
     if known and known.source is processor.bias_tensor and known.counts == counts:
         return known
-    # The processor lists its biases request by request, in this order.
-    sizes = [len(biases) for biases in processor.biases.values()]
-    requests = np.repeat(list(processor.biases), sizes)
-    depths, entries = np.nonzero(np.arange(max(counts))[:, None] < np.array(counts)[requests])
-    starts = np.cumsum(counts) - counts
-    rows, picks = upload(np.stack([starts[requests[entries]] + depths, entries]), device)
-    cells = rows, processor.logits_slice[1][picks].long()
-    made = _Biases(processor.bias_tensor, list(counts), cells, processor.bias_tensor[picks])
-    return kept.put(processor, made)
+    shape = len(counts), max(map(len, processor.biases.values()))
+    columns, values = np.full(shape, -1), np.zeros(shape, np.float32)
+    for request, its in processor.biases.items():
+        columns[request, : len(its)], values[request, : len(its)] = list(its), list(its.values())
+    by_row = (upload(table.repeat(counts, 0), device) for table in (columns, values))
+    return kept.put(processor, _Biases(processor.bias_tensor, list(counts), *by_row))
