@@ -23,7 +23,7 @@ class _OtherEnd:
 
     def forget(self, slots: torch.Tensor) -> None:
         for places, value in ((self.last_start, -1), (self.last_end, -1), (self.read, 0)):
-            places.index_fill_(0, slots, value)
+            places.index_copy_(0, slots, places.new_full(slots.shape, value))
 
 
 @dataclasses.dataclass
