@@ -63,9 +63,10 @@ def try_patch(
         return {}
     capabilities = runtime.profile.capabilities
     contenders = [KERNEL, TORCH] if patch.operation and "triton" in capabilities else [TORCH]
-    # The release's kernels need Triton, and something to keep them inside the grid limit.
+    # Where we have a kernel, so has the release. It needs Triton, and must keep to the grid limit.
     launches_safely = "grid_limit" not in capabilities or states.get("launch_grid") == "applied"
-    if check.release_may_serve and "triton" in capabilities and launches_safely:
+    release_runs = not patch.operation or ("triton" in capabilities and launches_safely)
+    if check.release_may_serve and release_runs:
         contenders.append(RELEASE)
     trials: dict[str, Trial] = {}
     for contender in contenders:
