@@ -171,7 +171,9 @@ def _on_the_host(cases: grammar_cases.Cases) -> Check:
 
 
 CHECKS = {
-    "v1_grammar_mask": Check(_mask_cases, _mask_workload, compare=_mask_trial, when={"v1"}),
+    "v1_grammar_mask": Check(
+        _mask_cases, _mask_workload, compare=_mask_trial, when={"v1"}, release_may_serve=True
+    ),
     "v1_grammar_rows": Check(_row_cases),
     "grammar_after_reasoning": Check(_reasoning_cases),
     "grammar_errors": _on_the_host(grammar_cases.ERRORS),
