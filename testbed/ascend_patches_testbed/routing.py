@@ -196,6 +196,7 @@ _RULES = {
     "repeat": _math("tile", _ALL),
     "repeat_interleave": Rule("index/repeat_interleave/op_api/repeat_interleave.cpp", _ALL),
     "constant_pad_nd": Rule("conversion/pad_v3/op_api/padv3.cpp", f"{_FLOATS} i32", "i8 bool"),
+    "roll": Rule("conversion/roll/op_api/roll.cpp", f"{_FLOATS} i8 u8 i32 bool"),
     "flip": Rule("index/reverse_v2/op_api/reverse_v2.cpp", "f32 f16 i16 i32 i64"),
     "add": _math("add", f"{_NUMBERS} bool"),
     "sub rsub": _math("sub", f"{_NUMBERS} bool"),
@@ -269,6 +270,7 @@ _RULES = {
         f"{_NUMBERS} bool",
         fits=_index_put_fits,
     ),
+    # By the source. CANN's manual lists neither for the 310P, and vllm-ascend distrusts the first.
     "index_copy": Rule("index/scatter_update/op_api/scatter_update.cpp", f"{_FLOATS} i32", "i64"),
     "index_add": Rule(
         "index/inplace_scatter_add/op_host/op_api/aclnn_index_add.cpp", _FLOATS, "i16 i32"

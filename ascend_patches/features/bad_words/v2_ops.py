@@ -76,7 +76,7 @@ class SlotBadWords:
         histories, total_lens = self._histories
         device = logits.device
         slots, inputs, positions = (tensor.long() for tensor in step)
-        tables, totals = self._tables[slots].long(), total_lens[slots].long()
+        tables, totals = self._tables[slots], total_lens[slots].long()
         rows = torch.arange(len(slots), device=device)
         lanes = torch.arange(max(self._word_counts), device=device)
 

@@ -11,7 +11,7 @@ from ascend_patches.device.tensors import upload
 def expand(values: torch.Tensor, ends: torch.Tensor, rows: int) -> torch.Tensor:
     """Repeat each request's value over its rows. `ends` is the running total of rows."""
     row = torch.arange(rows, device=values.device)
-    return values[(row[:, None] >= ends).sum(1)]
+    return values[(row[:, None] >= ends).int().sum(1)]
 
 
 def verify_at_random(
@@ -51,4 +51,4 @@ def emit(
         (torch.where(accepted, drafts.int(), corrections.int()), bonus.int().view(-1))
     )
     stops = torch.cat((~accepted, accepted.new_ones(len(counts)))).int()[where]
-    return torch.where(stops.cumsum(1) == stops, tokens[where], -1)
+    return torch.where(stops.cumsum(1, dtype=torch.int32) == stops, tokens[where], -1)

@@ -80,7 +80,8 @@ def _with_torch(drafts: Drafts, target: Scores, draft: Scores | None, out: Verdi
     odds = target.logits[rows, tokens].float() - lses[0]
     if draft is not None:
         lses.append(_log_sum_exp(draft, rows))
-        odds -= draft.logits[slots, steps, tokens].float() - lses[1]
+        # CANN keeps an index on the AI core only if its tensors have one shape.
+        odds -= draft.logits[torch.broadcast_tensors(slots, steps, tokens)].float() - lses[1]
     uniform = _uniform(drafts.seeds[slots], drafts.positions[rows])
     lucky = (proposed == tokens) & (odds > uniform.log())
 
@@ -99,8 +100,8 @@ def _log_sum_exp(scores: Scores, rows: Tensor) -> Tensor:
 
 
 def _uniform(seeds: Tensor, positions: Tensor) -> Tensor:
-    """The kernel's SplitMix64. The masks turn signed shifts into unsigned ones."""
+    """The kernel's SplitMix64. CANN shifts on the AI CPU, so it divides, and masks the sign."""
     bits = seeds + (positions.long() + 1) * -0x61C8864680B583EB
-    bits = (bits ^ ((bits >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
-    bits = (bits ^ ((bits >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
-    return (((bits >> 41) & 0x7FFFFF).float() + 0.5) / 0x800000
+    bits = (bits ^ ((bits // 2**30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
+    bits = (bits ^ ((bits // 2**27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
+    return (((bits // 2**41) & 0x7FFFFF).float() + 0.5) / 0x800000

@@ -15,4 +15,4 @@ def sample_recovered_tokens(original: Any, *args: Any, **kwargs: Any) -> Tensor:
 def sample_from_cdf(original: Any, weights: Tensor, uniforms: Tensor) -> Tensor:
     """The 310P's search ends past the row. An argmax, as on the other chips, would give 0."""
     tokens = original(weights, uniforms)
-    return tokens.masked_fill_(tokens == weights.shape[-1], 0)
+    return tokens * (tokens != weights.shape[-1])

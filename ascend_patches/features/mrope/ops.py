@@ -113,7 +113,9 @@ def _with_torch(
     first = slice(0, half) if neox else slice(0, 2 * half, 2)
     second = slice(half, 2 * half) if neox else slice(1, 2 * half, 2)
     for source, target in ((q, q_out), (k, k_out)):
-        heads, out = source.unflatten(1, (-1, head)), target.unflatten(1, (-1, head))
+        heads = source.unflatten(1, (-1, head))
         x, y = heads[..., first].float(), heads[..., second].float()
-        out[..., first], out[..., second] = x * cos - y * sin, y * cos + x * sin
-        out[..., 2 * half :] = heads[..., 2 * half :]
+        turned = torch.stack((x * cos - y * sin, y * cos + x * sin), 2 if neox else 3).flatten(2)
+        # Whole rows, since CANN gives a write into parts of each head to the AI CPU.
+        rest = heads[..., 2 * half :]
+        target.copy_((torch.cat((turned, rest), 2) if rest.numel() else turned).flatten(1))

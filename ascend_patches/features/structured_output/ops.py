@@ -9,13 +9,13 @@ import torch
 from ascend_patches.device.tensors import upload
 
 # The unpacked bits of this many logits are held at a time.
-_CELLS = 1 << 24
+_CELLS = 1 << 23
 
 
 @functools.cache
 def _bits(device: torch.device) -> torch.Tensor:
-    """16 to a word, which is the width that Ascend's vector unit masks."""
-    return upload((1 << np.arange(16)).astype(np.int16), device)
+    """In int32, since CANN compares int16 on the AI CPU."""
+    return upload((1 << np.arange(32)).astype(np.int32), device)
 
 
 @torch.inference_mode()  # as the logits were made
@@ -34,7 +34,7 @@ def apply(logits: torch.Tensor, bitmask: np.ndarray[Any, Any], sources: list[int
         bitmask[chosen < 0] = -1
     # As in xgrammar, logits past the end of the mask are left alone.
     width, step = min(logits.shape[1], bitmask.shape[1] * 32), max(_CELLS // logits.shape[1], 1)
-    words = upload(np.require(bitmask, requirements=("C", "W")).view(np.int16), logits.device)
+    words = upload(np.require(bitmask, np.int32, ("C", "W")), logits.device)
     for some, part in zip(words.split(step), logits[first:end, :width].split(step), strict=True):
         banned = (some[:, :, None] & _bits(logits.device)) == 0
         part.masked_fill_(banned.flatten(1)[:, :width], -torch.inf)
