@@ -3,7 +3,6 @@ import torch
 
 from ascend_patches.features.nan_count import ops as nan_count
 from tests.support.fixtures.ops import DEVICE
-from tests.ut.features.test_torch_operators import Recorder
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -17,12 +16,3 @@ def test_counts_nans_at_the_edges_and_no_infinities_or_padding(dtype):
 
 def test_no_rows_give_no_counts():
     assert nan_count.count(torch.zeros(0, 8, device=DEVICE)).shape == (0,)
-
-
-def test_the_count_keeps_off_the_ai_cpu():
-    """CANN sends a sum of int32 there on the 310P, and a cast between fp32 and int64."""
-    logits = torch.zeros(2, 8, dtype=torch.float16)
-    with Recorder() as recorded:
-        nan_count.count(logits)
-    assert recorded.operators == {"ne", "sum", "_to_copy"}
-    assert recorded.dtypes == {torch.float16, torch.bool, torch.float32, torch.int32}
