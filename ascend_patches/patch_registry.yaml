@@ -60,6 +60,7 @@ conditions:
   # request_checks watches that sampler, so `drift` reports the release in which this may end.
   310p_v2_lacks_extras: {when: [310p_has_its_own_v2]}
   v2_has_min_tokens: {vllm_ascend: ">=0.15"}
+  v2_noise_knows_drafts: {vllm: ">=0.29"}
   v2_is_mature: {vllm: ">=0.25"}
   ascend_has_a_rank_kernel: {vllm_ascend: "<0.31"}
   # The releases between these two refuse logprob_token_ids with draft tokens.
@@ -256,9 +257,9 @@ patches:
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
         params: [self, logits, input_batch]
         wrap: ascend_patches.features.step.v2_310p:call
-      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.add_request
-        params: [self, req_idx, sampling_params]
-        wrap: ascend_patches.features.step.v2_310p:add_request
+      - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__init__
+        params: [self, ...]
+        wrap: ascend_patches.features.step.v2_310p:init
         role: bookkeeping
       - target: vllm_ascend._310p.worker.v2.rejection_sampler:RejectionSampler310V2.__call__
         params: [self, logits, input_batch, draft_logits]

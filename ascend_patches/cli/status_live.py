@@ -40,4 +40,11 @@ def _sections(report: dict[str, Any], show_all: bool) -> list[str]:
     shown = status_rows.shown(rows, show_all)
     cells = [(p["id"], p["state"], p["backend"], p["calls"], p["errors"]) for p in shown]
     header = ("PATCH", "STATE", "BACK END", "CALLS", "ERRORS")
-    return [f"{title}\n{table(header, cells)}", *status_rows.notes(rows, show_all)]
+    steps = "\n".join(_steps_of(row) for row in rows if row["handed_back"])
+    return [f"{title}\n{table(header, cells)}", steps, *status_rows.notes(rows, show_all)]
+
+
+def _steps_of(row: status_rows.Row) -> str:
+    reasons = ", ".join(f"{reason}: {steps}" for reason, steps in row["handed_back"].items())
+    left = sum(row["handed_back"].values())
+    return f"{row['id']} served {row['calls']} steps, and left {left} to vLLM ({reasons})."

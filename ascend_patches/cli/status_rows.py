@@ -20,7 +20,7 @@ def shown(rows: Sequence[Row], show_all: bool) -> list[Row]:
             return bool(row["verdict"])
         if row["state"] == "disabled" and row["is_for_others"]:
             return False  # turning it on would gain nothing
-        return bool(row["calls"]) or not row["unused"]
+        return bool(row["calls"] or row["handed_back"]) or not row["unused"]
 
     return [row for row in rows if show_all or matters(row)]
 

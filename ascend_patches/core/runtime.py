@@ -31,6 +31,11 @@ _calls = _counts["calls"]
 # By patch. `resumed` is how often it has come back into the step.
 calls, errors, resumed, audited, mismatched = map(MappingProxyType, _counts.values())
 
+_handed_back: Counter[tuple[str, str]] = Counter()
+# By patch and reason: the steps that it left to the release. They are not among its `calls`.
+handed_back = MappingProxyType(_handed_back)
+empty_rows = 0  # of logits that had no token to draw
+
 _demoted: dict[str, str] = {}
 _verdicts: dict[str, str] = {}
 _fallbacks: dict[str, str] = {}
@@ -85,8 +90,20 @@ def count_call(patch_id: str) -> None:
         note_use()
 
 
+def hand_back(patch_id: str, reason: str) -> None:
+    _handed_back[patch_id, reason] += 1
+    note_use()
+
+
+def count_empty_rows(rows: int) -> None:
+    global empty_rows
+    empty_rows += rows
+
+
 def forget_counts() -> None:
-    for counter in _counts.values():
+    global empty_rows
+    empty_rows = 0
+    for counter in (*_counts.values(), _handed_back):
         counter.clear()
 
 
@@ -118,7 +135,7 @@ def on_trial() -> Iterator[None]:
     """Count calls from zero, let no kernel fall back, log nothing, and leave no trace."""
     global profile, strict, is_on_trial, _on_first_use
     settings = profile, strict, is_on_trial, _on_first_use, logger.disabled
-    tables: list[dict[str, Any]] = [_demoted, _calls, _counts["errors"]]
+    tables: list[dict[Any, Any]] = [_demoted, _calls, _counts["errors"], _handed_back]
     contents = [dict(table) for table in tables]
     strict, is_on_trial, _on_first_use, logger.disabled = True, True, None, True
     for table in tables:

@@ -21,7 +21,7 @@ def run(
         try:
             return with_triton(*arguments)
         except KernelError as error:
-            _demote(operation, error)
+            demote(operation, error)
     return with_torch(*arguments)
 
 
@@ -34,7 +34,7 @@ def kernels(module: str) -> Any:
         raise KernelError(f"its kernel does not import ({summarise(error)})") from error
 
 
-def _demote(operation: str, error: KernelError) -> None:
+def demote(operation: str, error: KernelError) -> None:
     cure = (
         "Install the triton-ascend and CANN that vllm-ascend pins; "
         "with no NPU, set TRITON_INTERPRET=1"

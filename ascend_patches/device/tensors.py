@@ -1,5 +1,6 @@
 """Small tensor chores that the operations share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,24 @@ def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
     """Copy to the device without making the host wait for it."""
     tensor = torch.from_numpy(array)
     return (tensor if device.type == "cpu" else tensor.pin_memory()).to(device, non_blocking=True)
+
+
+def upload_all(device: torch.device, *arrays: _Array) -> list[torch.Tensor]:
+    """Several arrays in one copy, which costs the host as much as a few launches."""
+    sizes = [array.nbytes + -array.nbytes % 8 for array in arrays]
+    packed, start = np.empty(sum(sizes), np.uint8), 0
+    for array, size in zip(arrays, sizes, strict=True):
+        packed[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+        start += size
+    parts = upload(packed, device).split_with_sizes(sizes)
+    return [
+        part.view(getattr(torch, array.dtype.name)).as_strided(array.shape, _strides(array.shape))
+        for part, array in zip(parts, arrays, strict=True)
+    ]
+
+
+def _strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def has_index_put() -> bool:

@@ -61,6 +61,8 @@ class Check:
     when: Set[str] = frozenset()  # the trial is for a model that `uses` these
     # The release's own code is only slow, or `compare` shows its fault. So it may serve.
     release_may_serve: bool = False
+    # Whether its kernels take such a model at all.
+    has_kernel: Callable[[Model], bool] = lambda model: True
     # For the self-check, where `timed` is not of the model's shapes.
     timed_in_trial: Callable[[Model], Workload] | None = None
     # Measures fields of the profile's `Tiling` for the kernel.

@@ -71,6 +71,8 @@ def _layered(sharers: Sequence[Layer], inner: Function) -> Function:
     counted = [layer.patch_id for layer in sharers if layer.target.role == "step"]
     # A service's hook runs before any patch has served, and in processes that sample nothing.
     is_service = sharers[0].target.code.module.startswith("ascend_patches.server.")
+    if getattr(code, "counts_itself", False):
+        counted = []
     announces = not (counted or is_service)
 
     def layer(*args: Any, **kwargs: Any) -> Any:

@@ -75,6 +75,7 @@ def report_of(manager: Manager) -> dict[str, Any]:
         "refused": dict(manager.refused),
         "token_checks": runtime.audited[audit.RANKS],
         "disagreements": runtime.mismatched[audit.RANKS],
+        "empty_rows": runtime.empty_rows,
     }
 
 

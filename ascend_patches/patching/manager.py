@@ -103,6 +103,10 @@ class Manager:
         """Report without changing anything, so that any thread may call it."""
         return [progress.status() for progress in self._entries.values()]
 
+    def is_serving(self, patch_id: str) -> bool:
+        progress = self._entries.get(patch_id)
+        return progress is not None and progress.state == "applied" and not progress.suspended
+
     def revert(self) -> None:
         with self._lock:
             self._decided, self._armed = True, False

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ascend_patches.core.facts import Facts
 from ascend_patches.core.gates import Decision
@@ -28,6 +28,9 @@ class PatchStatus:
     errors: int = 0
     audited: int = 0
     mismatches: int = 0
+    handed_back: dict[str, int] = field(
+        default_factory=dict
+    )  # steps left to the release, by reason
 
 
 class Notices:

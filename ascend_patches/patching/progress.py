@@ -74,6 +74,11 @@ class Progress:
             errors=runtime.errors[patch.id],
             audited=runtime.audited[patch.id],
             mismatches=runtime.mismatched[patch.id],
+            handed_back={
+                why: steps
+                for (of, why), steps in runtime.handed_back.copy().items()
+                if of == patch.id
+            },
         )
 
     def _in_step(self) -> list[Binding]:

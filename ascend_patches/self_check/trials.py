@@ -62,7 +62,8 @@ def try_patch(
     if states[patch.id] != "applied":
         return {}
     capabilities = runtime.profile.capabilities
-    contenders = [KERNEL, TORCH] if patch.operation and "triton" in capabilities else [TORCH]
+    has_kernel = patch.operation and "triton" in capabilities and check.has_kernel(model)
+    contenders = [KERNEL, TORCH] if has_kernel else [TORCH]
     # Where we have a kernel, so has the release. It needs Triton, and must keep to the grid limit.
     launches_safely = "grid_limit" not in capabilities or states.get("launch_grid") == "applied"
     release_runs = not patch.operation or ("triton" in capabilities and launches_safely)

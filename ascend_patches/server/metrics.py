@@ -29,6 +29,7 @@ _COUNTERS = {
 _RANK_COUNTERS = {
     "token_checks": "Steps whose tokens the rank offered for comparison with the other ranks'.",
     "disagreements": "Times that the engine found that its ranks drew different tokens.",
+    "empty_rows": "Rows of logits that had no token to draw: all were NaN, or banned.",
 }
 Reports = list[dict[str, Any] | None]
 
@@ -111,6 +112,11 @@ class Collector:
             key: CounterMetricFamily(f"ascend_patches_{name}", text, labels=where)
             for name, (key, text) in _COUNTERS.items()
         }
+        handed_back = CounterMetricFamily(
+            "ascend_patches_handed_back",
+            "Steps that the patch left to the release's own code.",
+            labels=(*where, "reason"),
+        )
         of_ranks = {
             name: CounterMetricFamily(f"ascend_patches_{name}", text, labels=_WHERE)
             for name, text in _RANK_COUNTERS.items()
@@ -128,6 +134,8 @@ class Collector:
                 for patch in report["patches"]:
                     labels = [*rank, patch["id"]]
                     state.add_metric([*labels, patch["state"]], 1)
+                    for reason, steps in patch["handed_back"].items():
+                        handed_back.add_metric([*labels, reason], steps)
                     if patch["backend"]:
                         backend.add_metric([*labels, patch["backend"]], 1)
                     # Most patches are for other releases, and would only add empty series.
@@ -137,6 +145,7 @@ class Collector:
                             counter.add_metric(labels, patch[key])
         yield from (
             answered,
+            handed_back,
             up,
             info,
             state,

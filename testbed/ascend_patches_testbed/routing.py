@@ -217,6 +217,7 @@ _RULES = {
         operands=slice(None),
     ),
     **{name: _math(name, _FLOATS) for name in ("exp", "log", "log1p", "reciprocal", "sqrt")},
+    "sign": _math("sign", f"{_FLOATS} i32"),
     "floor": _math("floor", _FLOATS),
     "nan_to_num": _math("nan_to_num", "", _FLOATS),  # its README does not list the 310P
     "eq": _math("equal", f"{_NUMBERS} bool", works_in=_equal_in),

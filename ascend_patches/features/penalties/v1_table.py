@@ -19,6 +19,8 @@ from ascend_patches.features.penalties.v1_index import (
 _MOST_ON_DEVICE = 1 << 23
 _WINDOW = 1 << 20
 _SMALLEST = 1 << 12
+# So many new cells go with the step's own changes, and need no copy of their own.
+_JOINING = 1 << 14
 _LEAST_SPARE = 128
 
 
@@ -118,7 +120,9 @@ class ListTable:
     def take_changes(self) -> tuple[Array, Array]:
         """Return the places in the flattened mirror that are out of date, and their values."""
         cells, self._written = np.concatenate([self.starts[:0], *self._written]), []
-        cells = cells[cells < self._sent]
+        cells, end = cells[cells < self._sent], min(self._end, self._mirrored)
+        if self._mirror is not None and 0 < end - self._sent <= _JOINING:
+            cells, self._sent = np.concatenate((cells, np.arange(self._sent, end))), end
         places = np.concatenate((cells, cells + self._mirrored))
         return places, self.cells.take(cells, 1).ravel()
 

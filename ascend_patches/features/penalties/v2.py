@@ -8,6 +8,7 @@ import torch
 from ascend_patches.core import runtime
 from ascend_patches.features.history.v2 import histories, warm_up_steps
 from ascend_patches.features.penalties.v2_ops import OPERATION, SlotPenalties
+from ascend_patches.features.penalties.v2_tables import Lent
 from ascend_patches.patching import kept
 
 
@@ -53,6 +54,8 @@ def apply_penalties(
 ) -> None:
     if b"\1" in self.use_penalty.take(idx_mapping_np).tobytes():  # `any` costs a third of a launch
         step = (expanded_idx_mapping, input_ids, expanded_local_pos)
+        if (lent := kept.of(self, Lent)).is_behind:
+            lent.is_behind, _ours(self).resumed = False, None
         _ours(self).penalties.apply(logits, step, len(idx_mapping_np))
 
 

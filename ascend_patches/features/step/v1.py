@@ -1,6 +1,8 @@
-"""The V1 samplers' entries. A batch that the plan does not cover goes to the original."""
+"""The V1 samplers' entries."""
 
-from dataclasses import dataclass, field
+import dataclasses
+import weakref
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,77 +10,54 @@ import torch
 from torch import Tensor
 from vllm.v1.outputs import LogprobsTensors, SamplerOutput
 
-from ascend_patches.device.tensors import upload
-from ascend_patches.features.history.v2 import _logits_dtypes
-from ascend_patches.features.step import ops, plan, stepping_aside, warm_up
-from ascend_patches.features.step.ops import drafts, logprobs
-from ascend_patches.features.step.plan import Array, Options, Plan
+from ascend_patches.core import runtime
+from ascend_patches.device.tensors import upload_all
+from ascend_patches.features.history.v1 import strengths_of
+from ascend_patches.features.step import columns, handing_back, rows, warm_up, with_torch
+from ascend_patches.features.step.options import Array, Options, rows_of
+from ascend_patches.features.step.with_kernels import KernelRows, Marks
+from ascend_patches.features.step.with_torch import TorchRows
 from ascend_patches.patching import kept
 
-_RELEASED = ("vllm.", "vllm_ascend.")
-# Where each of vLLM's own processors keeps its requests.
+_PATCH = "v1_step"
+# Where each of vLLM's own processors keeps the requests that it edits.
 _REQUESTS_OF = {
-    "MinPLogitsProcessor": "min_p_count",
     "LogitBiasLogitsProcessor": "biases",
     "MinTokensLogitsProcessor": "min_toks",
     "ThinkingTokenBudgetLogitsProcessor": "_state",
 }
 
 
-class _WithDrafts(NamedTuple):
-    plan: Plan
-    layout: drafts.Layout
-    # To process them, vLLM wants the draft tokens' rows first and then each request's last.
-    regrouped: Tensor | None
-    back: Tensor | None
+class _Origin(NamedTuple):
+    """Rides on the metadata that a batch made. A model may give it other options afterwards."""
 
-
-@dataclass
-class _Batch:
-    """What the host knows. It rides on the metadata, which vLLM makes anew as the batch changes."""
-
-    temperature: Array
-    top_k: Array
-    top_p: Array
-    vocab: int
-    plain: list[Plan | None] = field(default_factory=list)
-    counts: list[int] | None = None
-    with_drafts: _WithDrafts | None = None
+    batch: Any  # a weak reference
+    options: tuple[Tensor | None, ...]
 
 
 def make_sampling_metadata(original: Any, self: Any) -> Any:
-    metadata, count = original(self), self.num_reqs
-    options = (self.temperature_cpu, self.top_k_cpu, self.top_p_cpu)
-    temperature, top_k, top_p = (option[:count].copy() for option in options)
-    kept.put(metadata, _Batch(temperature, top_k, top_p, self.vocab_size))
-    if not hasattr(self, "sampling_metadata"):  # the batch is being built
-        warm_up.run(self.vocab_size, _logits_dtypes(), torch.int32, self.temperature.device)
+    metadata = original(self)
+    kept.put(metadata, _Origin(weakref.ref(self), _tensors_of(metadata)))
+    if not (hasattr(self, "sampling_metadata") or self.is_pooling_model):  # it is being built
+        warm_up.run("v1", self.vocab_size, self.temperature.device)
     return metadata
 
 
+@handing_back.counted_apart
 def forward(
     original: Any, self: Any, logits: Tensor, sampling_metadata: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    metadata = sampling_metadata
-    batch: _Batch | None = None if args or kwargs else _batch_of(logits, metadata)
-    if batch and not batch.plain:
-        batch.plain.append(_plain_plan(self, batch, metadata, logits.device))
-    planned: Plan | None = batch.plain[0] if batch else None
-    if not (planned and planned.rows == logits.shape[0]):
-        return original(self, logits, metadata, *args, **kwargs)
-    count, processed, left, filtered = metadata.max_num_logprobs, logits, None, None
-    if _edits(metadata) or any(map(_is_active, metadata.logitsprocs.non_argmax_invariant)):
-        processed = logits.to(torch.float32, copy=count is not None)
-        processed = self.apply_logits_processors(processed, metadata, False)
-    if planned.left_rows is not None:
-        left, filtered = _released_draw(self, processed, metadata, planned)
-    tokens = ops.sample(processed, planned, torch.int32, left)
-    if count is None:
-        return SamplerOutput(tokens[:, None], None)
-    found = ops.score(logits, processed, planned, tokens, count, self.logprobs_mode, filtered)
-    return SamplerOutput(tokens[:, None], LogprobsTensors(*found))
+    if args or kwargs:  # a part of a step that the release's rejection sampler has
+        return original(self, logits, sampling_metadata, *args, **kwargs)
+    step = _Step(self, sampling_metadata, logits)
+    if reason := step.reason():
+        runtime.hand_back(_PATCH, reason)
+        return original(self, logits, sampling_metadata)
+    _, tokens, found = step.sample()
+    return SamplerOutput(tokens[:, None], found and LogprobsTensors(*found))
 
 
+@handing_back.counted_apart
 def forward_with_drafts(
     original: Any,
     self: Any,
@@ -87,61 +66,258 @@ def forward_with_drafts(
     logits: Tensor,
     sampling_metadata: Any,
 ) -> Any:
-    sampling, count = sampling_metadata, sampling_metadata.max_num_logprobs
-    step: _WithDrafts | None = None
-    batch: _Batch | None = _batch_of(logits, sampling) if draft_probs is None else None
-    # vLLM 0.13 wants the logprobs of accepted tokens alone, which takes a wait for the device.
-    if count is not None and not hasattr(LogprobsTensors, "filter"):
-        batch = None
-    if batch and not any(map(_is_active, sampling.logitsprocs.all)):
-        if batch.counts != metadata.num_draft_tokens:
-            batch.counts = list(metadata.num_draft_tokens)
-            batch.with_drafts = _plan_with_drafts(self, batch, sampling, logits.device)
-        step = batch.with_drafts
-    if not (step and step.plan.rows == logits.shape[0]):
-        return original(self, metadata, draft_probs, logits, sampling)
-    processed, mode = logits, self.sampler.logprobs_mode
-    if step.regrouped is not None:
-        processed = logits[step.regrouped].float()
-        of_drafts, last = processed.tensor_split([len(metadata.draft_token_ids)])
-        # A copy onto itself costs nothing, and that is what processors return.
-        last.copy_(self.sampler.apply_logits_processors(last, sampling, True))
-        of_drafts.copy_(self.apply_logits_processors(of_drafts, sampling, metadata))
-    drawn = ops.sample(processed, step.plan, torch.int32)
-    tokens = drawn if step.back is None else drawn[step.back]
-    accepted = drafts.accept(tokens, metadata.draft_token_ids, step.layout)
-    if count is None:
+    step = _DraftStep(self.sampler, sampling_metadata, logits)
+    step.rejection, step.drafts, step.verify = self, metadata, original
+    if reason := step.reason() if draft_probs is None else handing_back.DRAFT_PROBABILITIES:
+        runtime.hand_back(_PATCH, reason)
+        return original(self, metadata, draft_probs, logits, sampling_metadata)
+    drawn, _, found = step.sample()
+    places = metadata.max_spec_len + 1
+    if isinstance(drawn, KernelRows):
+        accepted = drawn.accept(metadata.cu_num_sampled_tokens, step.requests, places)
+    else:
+        starts = step.starts()
+        first_drafts = starts[:-1] - np.arange(step.requests)
+        accepted = drawn.accept(metadata.draft_token_ids, starts, first_drafts, places)
+    if not found:
         return SamplerOutput(accepted, None)
-    rows = step.layout.rows.flatten()
-    if step.back is not None and mode.startswith("processed"):
-        tokens, rows = drawn, step.back[rows]
-    found = ops.score(logits, processed, step.plan, tokens, count, mode)
-    return SamplerOutput(accepted, LogprobsTensors(*(part[rows] for part in found)))
+    by_place = (step.starts()[:-1, None] + np.arange(places)).clip(max=len(logits) - 1)
+    (picks,) = upload_all(logits.device, by_place.ravel())
+    return SamplerOutput(accepted, LogprobsTensors(*(p.index_select(0, picks) for p in found)))
 
 
-def _batch_of(logits: Tensor, metadata: Any) -> _Batch | None:
-    batch: _Batch | None = kept.find(metadata, _Batch)
-    if batch is None or logits.shape[1] != batch.vocab or not logits.shape[0]:
-        return None
-    count, thinking = (
-        metadata.max_num_logprobs,
-        getattr(metadata, "thinking_budget_state_holder", None),
-    )
-    if getattr(metadata, "logprob_token_ids", None) or (
-        thinking and thinking.has_tracked_requests()
-    ):
-        return None
-    return batch if count is None or logprobs.serves(count, batch.vocab) else None
+class _Step:
+    """With one row a request."""
+
+    def __init__(self, sampler: Any, metadata: Any, logits: Tensor) -> None:
+        self.sampler, self.metadata, self.logits = sampler, metadata, logits
+        self.edited: set[int] = set()  # requests, but for those that only have penalties
+        self.min_p: Any = None
+
+    def reason(self) -> str:
+        metadata, origin = self.metadata, kept.find(self.metadata, _Origin)
+        self.batch = origin and origin.batch()
+        if origin is None or self.batch is None:
+            return handing_back.BATCH
+        self.requests, self.uses_kernels = (
+            self.batch.num_reqs,
+            rows.uses_kernels(self.batch.vocab_size),
+        )
+        # The torch back end has the options from the host.
+        if not self.uses_kernels and list(map(id, origin.options)) != list(
+            map(id, _tensors_of(metadata))
+        ):
+            return handing_back.BATCH
+        if getattr(metadata, "logprob_token_ids", None):
+            return handing_back.LOGPROBS
+        for processor in metadata.logitsprocs.all:
+            name = type(processor).__name__ if type(processor).__module__[:5] == "vllm." else ""
+            if name == "MinPLogitsProcessor":
+                self.min_p = processor if processor.min_p_count else None
+            elif name in _REQUESTS_OF:
+                self.edited.update(getattr(processor, _REQUESTS_OF[name]))
+            else:
+                return handing_back.PROCESSOR
+        count = metadata.max_num_logprobs
+        return (
+            self._reason_in_samplers()
+            or handing_back.reason_of(self.row_count(), self.batch.vocab_size, self.logits, count)
+            or self._reason_in_settings(_ascend_config(self.sampler))
+        )
+
+    def sample(self) -> tuple[Any, Tensor, rows.Logprobs | None]:
+        runtime.count_call(_PATCH)
+        metadata, batch = self.metadata, self.batch
+        self.edited.update(metadata.bad_words_token_ids)
+        if thinking := getattr(metadata, "thinking_budget_state_holder", None):
+            self.edited.update(thinking._state)
+        if metadata.allowed_token_ids_mask is not None:
+            self.edited.update(range(self.requests))
+        self.seeded = np.array(sorted(metadata.generators)) if metadata.generators else None
+        count, scored = metadata.max_num_logprobs, None
+        if count is not None and 0 < len(batch.num_logprobs) < self.requests:
+            scored = np.array(sorted(map(batch.req_id_to_index.get, batch.num_logprobs)))
+        is_edited = bool(self.edited) or not metadata.no_penalties
+        seeded_rows = None if self.seeded is None else self.rows_of(self.seeded)
+        scored_rows = count is not None if scored is None else self.rows_of(scored)
+        drawn: rows.Rows
+        if self.uses_kernels:
+            marks = self._marks(scored, seeded_rows)
+            drawn = self._for_kernels(marks, seeded_rows, scored_rows)
+            if is_edited:
+                self.edit(drawn.widened())
+        else:
+            edited = self.edited_copy() if is_edited else self.logits
+            drawn = TorchRows(
+                self.logits, edited, torch.int32, self._uniforms, self._options(), seeded_rows,
+                scored_rows,
+            )  # fmt: skip
+        release = None if self.seeded is None else self.release
+        return drawn, *rows.sample(drawn, release, count, self.sampler.logprobs_mode)
+
+    def row_count(self) -> int:
+        return int(self.requests)
+
+    def rows_of(self, requests: Array) -> Array:
+        return requests
+
+    def draft_tensors(self, spare: Tensor) -> tuple[Tensor, Tensor]:
+        return spare, spare
+
+    def edit(self, logits: Tensor) -> None:
+        """The release's own methods, so each patch of theirs keeps its toggle."""
+        self._process(logits)
+
+    def edited_copy(self) -> Tensor:
+        self.edit(edited := self.logits.to(torch.float32, copy=True))
+        return edited
+
+    def release(self, filtered: Tensor, seeded: Tensor) -> Tensor:
+        tokens: Tensor = self.sampler.topk_topp_sampler(filtered, self.generators(), None, None)[0]
+        return tokens
+
+    def generators(self) -> dict[int, torch.Generator]:
+        return dict(enumerate(map(self.metadata.generators.get, sorted(self.metadata.generators))))
+
+    def _process(self, logits: Tensor, follows_drafts: bool = False) -> None:
+        _keep(logits, self.sampler.apply_logits_processors(logits, self.metadata, follows_drafts))
+
+    def _reason_in_samplers(self) -> str:
+        return handing_back.reason_in(self.sampler, self.sampler.topk_topp_sampler)
+
+    def _reason_in_settings(self, config: Any) -> str:
+        # Noise that the release has drawn ahead is for the whole batch.
+        is_ahead = self.metadata.generators and getattr(config, "enable_async_exponential", False)
+        is_sharded = getattr(config, "enable_reduce_sample", False)
+        return handing_back.OPTION if is_ahead or is_sharded else ""
+
+    def _options(self) -> Options:
+        batch, count = self.batch, self.requests
+        min_p = self.min_p.min_p_cpu if self.min_p else np.zeros(count, np.float32)
+        options = Options(batch.temperature_cpu, batch.top_k_cpu, batch.top_p_cpu, min_p)
+        return options.of_rows(self.requests_by_row())
+
+    def requests_by_row(self) -> Array:
+        return np.arange(self.requests)
+
+    def _uniforms(self, count: int) -> Tensor | Array:
+        if runtime.profile.name == "310p":
+            return with_torch.host_uniforms(count)
+        return self.logits.new_empty(count, dtype=torch.float32).uniform_(0, with_torch.MOST)
+
+    def _marks(self, scored: Array | None, seeded_rows: Array | None) -> Marks:
+        all_scored = int(scored is None and self.metadata.max_num_logprobs is not None)
+        if scored is None and seeded_rows is None and len(self.edited) in (0, self.requests):
+            return Marks(all_scored + 2 * bool(self.edited))
+        marks = np.full(self.requests, all_scored, np.int32)
+        marks[[] if scored is None else scored] = 1
+        marks[list(self.edited)] += 2
+        last = kept.of(self.sampler, Marks)
+        return kept.put(self.sampler, last.renewed(marks, seeded_rows, self.logits.device))
+
+    def _for_kernels(self, marks: Marks, seeded: Array | None, scored: Array | bool) -> KernelRows:
+        metadata, logits = self.metadata, self.logits
+        make = torch.empty if metadata.all_greedy else torch.rand
+        table = make((logits.shape[0], columns.WIDTH), dtype=torch.float32, device=logits.device)
+        drawn = KernelRows(logits, table, torch.int32, marks, self._options, seeded, scored)
+        options = (*_tensors_of(metadata), self.min_p and self.min_p.min_p)
+        given = sum(1 << nth for nth, option in enumerate(options) if option is not None)
+        spares = (table, drawn.spare, table, table)
+        drawn.describe(
+            "describe_v1", self.requests,
+            *(spare if own is None else own for own, spare in zip(options, spares, strict=True)),
+            *((table,) * 3 if metadata.no_penalties else strengths_of(metadata)),
+            *self.draft_tensors(drawn.spare),
+            more=(given + 16 * (not metadata.no_penalties), logits.shape[1]),
+        )  # fmt: skip
+        return drawn
 
 
-def _edits(metadata: Any) -> bool:
-    masks = metadata.allowed_token_ids_mask is not None
-    return masks or not metadata.no_penalties or bool(metadata.bad_words_token_ids)
+class _DraftStep(_Step):
+    """With a row for each draft token of a request, and one more."""
+
+    rejection: Any
+    drafts: Any
+    verify: Any  # the release's own step
+
+    def starts(self) -> Array:
+        return np.cumsum([-1, *self.drafts.num_draft_tokens]) + np.arange(1, self.requests + 2)
+
+    def row_count(self) -> int:
+        is_whole = len(self.drafts.num_draft_tokens) == self.requests
+        count = self.drafts.draft_token_ids.shape[0]
+        return int(self.requests + count) if is_whole and count else 0
+
+    def rows_of(self, requests: Array) -> Array:
+        return rows_of(requests, self.starts())
+
+    def requests_by_row(self) -> Array:
+        return np.arange(self.requests).repeat(np.diff(self.starts()))
+
+    def draft_tensors(self, spare: Tensor) -> tuple[Tensor, Tensor]:
+        return self.drafts.cu_num_sampled_tokens, self.drafts.draft_token_ids
+
+    def edit(self, logits: Tensor) -> None:
+        """It holds all draft tokens' rows, and then each request's last."""
+        of_drafts, last = logits.tensor_split([len(logits) - self.requests])
+        self._process(last, True)
+        _keep(
+            of_drafts, self.rejection.apply_logits_processors(of_drafts, self.metadata, self.drafts)
+        )
+
+    def edited_copy(self) -> Tensor:
+        last = self.starts()[1:] - 1
+        order = np.concatenate([np.delete(np.arange(len(self.logits)), last), last])
+        regrouped, back = upload_all(self.logits.device, order, order.argsort())
+        self.edit(edited := self.logits.index_select(0, regrouped).float())
+        return edited.index_select(0, back)
+
+    def release(self, filtered: Tensor, seeded: Tensor) -> Tensor:
+        """The seeded requests make a batch of their own, which has no options left to apply."""
+        assert self.seeded is not None
+        counts = [self.drafts.num_draft_tokens[request] for request in self.seeded]
+        if not any(counts):
+            return super().release(filtered, seeded)
+        sizes, ends = np.array(counts) + 1, np.array(list(accumulate(counts)))
+        firsts = np.array([0, *accumulate(self.drafts.num_draft_tokens)])
+        is_said, last = np.arange(sizes.max()) < sizes[:, None], sizes.cumsum() - 1
+        arrays = (ends, last + 1, np.delete(np.arange(sizes.sum()), last), last)
+        own, said, ones, *indices = upload_all(
+            filtered.device, rows_of(self.seeded, firsts), np.flatnonzero(is_said),
+            np.ones(len(counts), np.float32), *(array.astype(np.int32) for array in arrays),
+        )  # fmt: skip
+        tokens = self.drafts.draft_token_ids.index_select(0, own)
+        drafts = type(self.drafts)(tokens, counts, *indices, self.drafts.logits_indices)
+        idle = dict.fromkeys(("top_k", "top_p", "max_num_logprobs", "allowed_token_ids_mask"))
+        plain = dataclasses.replace(
+            self.metadata, temperature=ones, all_greedy=False, all_random=True, no_penalties=True,
+            generators=self.generators(), bad_words_token_ids={},
+            logitsprocs=type(self.metadata.logitsprocs)(), **idle,
+        )  # fmt: skip
+        plain.thinking_budget_state_holder = None
+        output = self.verify(self.rejection, drafts, None, filtered, plain)
+        drawn: Tensor = output.sampled_token_ids.flatten().index_select(0, said)
+        return drawn
+
+    def _reason_in_samplers(self) -> str:
+        return super()._reason_in_samplers() or handing_back.reason_in(self.rejection)
+
+    def _reason_in_settings(self, config: Any) -> str:
+        # vLLM 0.13 wants the logprobs of accepted tokens alone, which takes a wait for the device.
+        if self.metadata.max_num_logprobs is not None and not hasattr(LogprobsTensors, "filter"):
+            return handing_back.LOGPROBS
+        rules = getattr(config, "rejection_sampler_config", None)
+        has_rule = rules and (rules.enable_block_verify or rules.enable_entropy_verify)
+        return handing_back.OPTION if has_rule else super()._reason_in_settings(config)
 
 
-def _is_active(processor: Any) -> bool:
-    """A processor that is not vLLM's own may always be."""
-    return bool(getattr(processor, _REQUESTS_OF.get(type(processor).__name__, ""), True))
+def _keep(logits: Tensor, edited: Tensor) -> None:
+    if edited is not logits:
+        logits.copy_(edited)
+
+
+def _tensors_of(metadata: Any) -> tuple[Tensor | None, ...]:
+    return metadata.temperature, metadata.top_k, metadata.top_p
 
 
 def _ascend_config(sampler: Any) -> Any:
@@ -150,78 +326,3 @@ def _ascend_config(sampler: Any) -> Any:
     from vllm_ascend.ascend_config import get_ascend_config
 
     return get_ascend_config()
-
-
-def _options_of(sampler: Any, batch: _Batch, metadata: Any) -> Options | None:
-    """Return None where the server is set up to draw in another way."""
-    if (
-        not type(sampler).__module__.startswith(_RELEASED)
-        or stepping_aside.is_needed()
-        or getattr(sampler, "use_fp64_gumbel", False)
-        or getattr(_ascend_config(sampler), "enable_reduce_sample", False)
-    ):
-        return None
-    count = len(batch.top_k)
-    min_p, seeded = np.zeros(count, np.float32), np.zeros(count, bool)
-    seeded[list(metadata.generators)] = True
-    for processor in metadata.logitsprocs.argmax_invariant:
-        if type(processor).__name__ != "MinPLogitsProcessor":
-            return None
-        if processor.min_p_count:
-            min_p = processor.min_p_cpu[:count]
-    return Options(batch.temperature, batch.top_k, batch.top_p, min_p, seeded)
-
-
-def _mode(sampler: Any, metadata: Any) -> str:
-    return "" if metadata.max_num_logprobs is None else str(sampler.logprobs_mode)
-
-
-def _plain_plan(sampler: Any, batch: _Batch, metadata: Any, device: torch.device) -> Plan | None:
-    options = _options_of(sampler, batch, metadata)
-    planned = plan.make(options, batch.vocab, device, _mode(sampler, metadata)) if options else None
-    if options and planned and planned.left_rows is not None:
-        # The release's min-p, and noise that it draws ahead, are for the whole batch.
-        draws_ahead = getattr(_ascend_config(sampler), "enable_async_exponential", False)
-        if draws_ahead or options.min_p[planned.left].any():
-            return None
-    return planned
-
-
-def _released_draw(sampler: Any, logits: Tensor, metadata: Any, planned: Plan) -> Any:
-    """A seeded row keeps its tokens, since the release draws it as it would in any batch.
-
-    Return the tokens and, in a processed mode, their rows.
-    """
-    assert planned.left is not None
-    rows, generators = planned.left_rows, metadata.generators
-    own = {n: generators[row] for n, row in enumerate(planned.left.tolist()) if row in generators}
-    k, p = (None if limit is None else limit[rows] for limit in (metadata.top_k, metadata.top_p))
-    scaled = sampler.apply_temperature(logits[rows].float(), metadata.temperature[rows], True)
-    return sampler.topk_topp_sampler(scaled, own, k, p)
-
-
-def _plan_with_drafts(
-    rejection: Any, batch: _Batch, metadata: Any, device: torch.device
-) -> _WithDrafts | None:
-    rules = getattr(_ascend_config(rejection.sampler), "rejection_sampler_config", None)
-    options, counts = _options_of(rejection.sampler, batch, metadata), np.array(batch.counts)
-    if (
-        not (options and counts.any() and len(counts) == len(batch.top_k))
-        or not type(rejection).__module__.startswith(_RELEASED)
-        or getattr(rejection, "synthetic_mode", False)
-        or getattr(rejection, "use_fly", False)
-        or (rules and (rules.enable_block_verify or rules.enable_entropy_verify))
-    ):
-        return None
-    requests, regrouped, back = np.arange(len(counts)).repeat(counts + 1), None, None
-    if _edits(metadata):
-        last = (counts + 1).cumsum() - 1
-        order = np.concatenate([np.delete(np.arange(len(requests)), last), last])
-        requests = requests[order]
-        regrouped, back = upload(np.stack([order, order.argsort()]), device)
-    mode = _mode(rejection.sampler, metadata)
-    planned = plan.make(options.of_rows(requests), batch.vocab, device, mode)
-    if not planned or planned.left_rows is not None:
-        return None
-    layout = drafts.layout(counts, counts.cumsum() - counts, counts.max() + 1, device)
-    return _WithDrafts(planned, layout, regrouped, back)

@@ -1,8 +1,8 @@
-"""The V2 samplers' entries. A batch that the plan does not cover goes to the original."""
+"""The V2 samplers' entries."""
 
 import copy
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,66 +11,83 @@ from torch import Tensor
 from vllm.v1.outputs import LogprobsTensors
 from vllm.v1.worker.gpu.sample import sampler as released
 
-from ascend_patches.features.history.v2 import _logits_dtypes
-from ascend_patches.features.step import ops, plan, stepping_aside, warm_up
-from ascend_patches.features.step.ops import drafts, logprobs
-from ascend_patches.features.step.plan import Array, Options, Plan
+from ascend_patches.core import runtime
+from ascend_patches.features.penalties import v2_tables
+from ascend_patches.features.step import columns, handing_back, rows, warm_up, with_torch
+from ascend_patches.features.step.columns import GREEDY_BELOW
+from ascend_patches.features.step.options import Array, Options, rows_of
+from ascend_patches.features.step.slots import Part
+from ascend_patches.features.step.with_kernels import KernelRows, Marks, Penalties
+from ascend_patches.features.step.with_torch import TorchRows
+from ascend_patches.harness.runners import holds
 from ascend_patches.patching import kept
 
-_OTHER_RULES = ("use_block_verification", "enable_adaptive_verification", "fly_window_size")
+_PATCH = "v2_step"
+# What a slot's request asks for.
+_SCORED, _EDITED, _PENALISED, _SEEDED, _CHOSEN_IDS = 1, 2, 4, 8, 16
+# With draft tokens, vLLM sets so much aside for fp32 logits, and works in chunks.
+_MOST_BYTES = 1 << 30
 _is_rehearsal = False
 
 
 @dataclass
 class _State:
-    """A sampler's plan, which stands until its batch changes."""
-
-    arguments: list[str]  # what this release's `sample` takes after the logits
-    key: tuple[bytes, bytes] | None = None
-    plan: Plan | None = None
-    layout: drafts.Layout | None = None
-    edits: bool = False
-    logprobs: int = -1
+    asked: Array  # by slot
+    arguments: list[str]  # what this release's `apply_sampling_params` takes after the logits
+    noise_arguments: dict[str, bool]
+    is_sharded: bool  # ranks then draw for different requests
+    marks: Marks = field(default_factory=Marks)
+    steps: int = 0
 
 
 class _WithoutFilters:
     """Sampling states that leave temperature, min-p, top-k and top-p to us."""
 
     def __init__(self, states: Any) -> None:
-        self._ascend_states = states
+        self._states = states
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._ascend_states, name)
+        return getattr(self._states, name)
 
-    def apply_temperature(self, logits: Tensor, *rows: Any) -> Tensor:
+    @staticmethod
+    def unchanged(logits: Tensor, *rows: Any, **more: Any) -> Tensor:
         return logits
 
-    apply_min_p = apply_top_k_top_p = apply_temperature
+    apply_temperature = apply_min_p = apply_top_k_top_p = apply_penalties = unchanged
 
 
 def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     config = kwargs.get("vllm_config", args[0] if args else None)
-    if (
-        type(self) is not released.Sampler
-        # Ranks then draw for different requests, from generators that are seeded alike.
-        or getattr(getattr(config, "parallel_config", None), "enable_batch_sharded_sampling", False)
-        or self.use_fp64_gumbel
-        or getattr(self, "return_sampling_mask", False)
-        or getattr(self, "trace_replay_state", None)
-    ):
-        return
-    signature: inspect.Signature = inspect.signature(self.apply_sampling_params)
-    _, *names = signature.parameters
-    kept.put(self, _State([name for name in names if name != "skip_top_k_top_p"]))
-    device = self.req_states.total_len.gpu.device
-    warm_up.run(self.sampling_states.vocab_size, _logits_dtypes(), torch.int64, device)
+    parallel = getattr(config, "parallel_config", None)
+    _, *names = inspect.signature(self.apply_sampling_params).parameters
+    flags = ["apply_temperature", *["is_drafting"] * holds("v2_noise_knows_drafts")]
+    state = _State(
+        np.zeros(len(self.sampling_states.seeds_set), np.uint8),
+        [name for name in names if name != "skip_top_k_top_p"],
+        dict.fromkeys(flags, False),
+        getattr(parallel, "enable_batch_sharded_sampling", False),
+    )
+    kept.put(self, state)
+    warm_up.run("v2", self.sampling_states.vocab_size, self.req_states.total_len.gpu.device)
 
 
-def add_request(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+def add_request(original: Any, self: Any, req_idx: int, *args: Any, **kwargs: Any) -> Any:
+    result = original(self, req_idx, *args, **kwargs)
     if state := kept.find(self, _State):
-        state.key = None
-    return original(self, *args, **kwargs)
+        states, (bias, penalties, bad_words, *_) = self.sampling_states, _processors_of(self)
+        thinking = getattr(self, "thinking_budget_state", None)
+        is_thinking = thinking and thinking.enabled and thinking.use_thinking_budget[req_idx]
+        is_edited = bias.use_logit_bias[req_idx] or bad_words.num_bad_words.np[req_idx]
+        is_seeded = states.seeds_set[req_idx] and states.temperature.np[req_idx] >= GREEDY_BELOW
+        state.asked[req_idx] = (
+            _SCORED * bool(states.num_logprobs[req_idx] >= 0)
+            + _EDITED * bool(is_edited or is_thinking)
+            + _PENALISED * bool(penalties.use_penalty[req_idx])
+            + _SEEDED * bool(is_seeded)
+            + _CHOSEN_IDS * bool(self.logprob_token_ids_state.num_token_ids.np[req_idx])
+        )
+    return result
 
 
 def rehearse(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -83,139 +100,219 @@ def rehearse(original: Any, *args: Any, **kwargs: Any) -> Any:
         _is_rehearsal = before
 
 
+@handing_back.counted_apart
 def call(original: Any, self: Any, logits: Tensor, input_batch: Any) -> Any:
-    state = _state_for(self, logits, input_batch)
-    if state is None:
+    step = _Step(self, logits, input_batch)
+    if reason := step.reason(input_batch.num_reqs):
+        runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch)
-    nans = released.get_num_nans(logits) if self.compute_nans else None
-    tokens, found = _draw(self, state, logits, input_batch, None)
-    ones = input_batch.seq_lens.new_ones(input_batch.num_reqs)
-    return released.SamplerOutput(tokens[:, None], found, nans, *_counts(self, ones, input_batch))
+    drawn, tokens, found = step.sample(step.release)
+    if not isinstance(drawn, KernelRows):
+        step.count_up(input_batch.seq_lens.new_ones(input_batch.num_reqs))
+    return step.output(tokens[:, None], found and LogprobsTensors(*found))
 
 
+@handing_back.counted_apart
 def call_with_drafts(
     original: Any, self: Any, logits: Tensor, input_batch: Any, draft_logits: Any = None
 ) -> Any:
-    sampler, batch = self.sampler, input_batch
-    is_plain = draft_logits is None and self.synthetic_conditional_rates is None
-    is_plain = is_plain and not any(getattr(self, rule, False) for rule in _OTHER_RULES)
-    state: _State | None = _state_for(sampler, logits, batch) if is_plain else None
-    if state is None or batch.num_reqs == logits.shape[0]:
-        return original(self, logits, batch, draft_logits)
-    if state.layout is None:
-        starts, places = (
-            batch.cu_num_logits_np[: batch.num_reqs + 1],
-            self.num_speculative_steps + 1,
-        )
+    step, requests = _Step(self.sampler, logits, input_batch), input_batch.num_reqs
+    starts, places = input_batch.cu_num_logits_np[: requests + 1], self.num_speculative_steps + 1
+    reason = handing_back.DRAFT_PROBABILITIES if draft_logits is not None else ""
+    if reason := reason or step.reason(starts[-1]) or handing_back.reason_in(self) or step.excess():
+        runtime.hand_back(_PATCH, reason)
+        return original(self, logits, input_batch, draft_logits)
+
+    def release(filtered: Tensor, _: Tensor) -> Tensor:
+        """The seeded requests make a batch of their own, which has no options left to apply."""
+        rejection, part = copy.copy(self), Part(input_batch, step.requests_with(_SEEDED))
+        rejection.sampler = plain = _without_filters(self.sampler)
+        plain.apply_sampling_params, plain.compute_nans = _WithoutFilters.unchanged, False
+        plain.sampling_states.max_num_logprobs = lambda _: -1
+        return part.by_row(original(rejection, filtered, part, None))
+
+    drawn, _, found = step.sample(release)
+    if isinstance(drawn, KernelRows):
+        accepted = drawn.accept(input_batch.cu_num_logits[1:], requests, places, *step.counts)
+    else:
         # A request's inputs are its last token, and then its draft tokens.
-        state.layout = drafts.layout(np.diff(starts) - 1, starts[:-1] + 1, places, logits.device)
-    nans = released.get_num_nans(logits) if sampler.compute_nans else None
-    inputs = _inputs_with_drafts(sampler, batch)
-    tokens, found = _draw(sampler, state, logits, batch, inputs)
-    accepted = drafts.accept(tokens, inputs, state.layout)
-    counts = (accepted != drafts.NO_TOKEN).sum(1, dtype=torch.int32)
-    return released.SamplerOutput(accepted, found, nans, *_counts(sampler, counts, batch))
+        accepted = drawn.accept(step.inputs(input_batch), starts, starts[:-1] + 1, places)
+        step.count_up((accepted >= 0).sum(1, dtype=torch.int32))
+    has_drafts = logits.shape[0] != requests
+    logprobs = found and LogprobsTensors(*found, starts.tolist() if has_drafts else None)
+    return step.output(rows.as_type(accepted, torch.int64), logprobs)
 
 
-def _state_for(sampler: Any, logits: Tensor, batch: Any) -> _State | None:
-    state: _State | None = kept.find(sampler, _State)
-    if state is None or _is_rehearsal or logits.shape[1] != sampler.sampling_states.vocab_size:
-        return None
-    slots, starts = batch.idx_mapping_np, batch.cu_num_logits_np
-    if (key := (slots.tobytes(), starts.tobytes())) != state.key:
-        state.key, state.layout = key, None
-        state.logprobs = sampler.sampling_states.max_num_logprobs(slots) if len(slots) else -1
-        state.edits = _edits(sampler, slots)
-        state.plan = _plan_for(sampler, state, slots, np.diff(starts[: len(slots) + 1]), logits)
-    return state if state.plan and state.plan.rows == logits.shape[0] else None
+class _Step:
+    state: _State
+    counts: tuple[Tensor, Tensor]  # how many tokens each request has gained, and lost
 
+    def __init__(self, sampler: Any, logits: Tensor, batch: Any) -> None:
+        self.sampler, self.logits, self.batch = sampler, logits, batch
 
-def _edits(sampler: Any, slots: Array) -> bool:
-    if hasattr(sampler, "logits_processors"):
-        bias, penalties, bad_words, *custom = sampler.logits_processors
-    else:
-        bias, penalties = sampler.logit_bias_state, sampler.penalties_state
-        bad_words, custom = sampler.bad_words_state, []
-    flags = [bias.use_logit_bias, penalties.use_penalty, bad_words.num_bad_words.np]
-    if (thinking := getattr(sampler, "thinking_budget_state", None)) and thinking.enabled:
-        flags.append(thinking.use_thinking_budget)
-    return bool(custom) or any(flag[slots].any() for flag in flags)
+    def reason(self, row_count: int) -> str:
+        sampler, state = self.sampler, kept.find(self.sampler, _State)
+        if _is_rehearsal or state is None:
+            return handing_back.START if _is_rehearsal else handing_back.BATCH
+        states, slots = sampler.sampling_states, self.batch.idx_mapping_np
+        self.state, self.asked = state, state.asked.take(slots)
+        self.any, self.uses_kernels = (
+            int(np.bitwise_or.reduce(self.asked)),
+            rows.uses_kernels(states.vocab_size),
+        )
+        self.count = states.max_num_logprobs(slots) if self.any & _SCORED else None
+        if self.any & _CHOSEN_IDS:
+            return handing_back.LOGPROBS
+        if len(_processors_of(sampler)) > 3:
+            return handing_back.PROCESSOR
+        if type(sampler) is not released.Sampler or state.is_sharded:
+            return handing_back.OPTION if state.is_sharded else handing_back.OVERRIDE
+        return handing_back.reason_in(sampler, states) or handing_back.reason_of(
+            row_count, states.vocab_size, self.logits, self.count
+        )
 
+    def excess(self) -> str:
+        """The kernels hold only some rows in fp32."""
+        count, vocab = self.logits.shape
+        if count * vocab * 4 <= _MOST_BYTES:
+            return ""
+        is_whole = self.count is not None and rows.is_processed(self.sampler.logprobs_mode)
+        if self.uses_kernels and not is_whole:
+            lent = _PENALISED * v2_tables.may_lend()
+            count = len(self.rows_with((_EDITED | _SEEDED | _PENALISED) - lent))
+        return handing_back.MEMORY if count * vocab * 4 > _MOST_BYTES else ""
 
-def _plan_for(
-    sampler: Any, state: _State, slots: Array, rows: Array, logits: Tensor
-) -> Plan | None:
-    states, chosen_ids = sampler.sampling_states, sampler.logprob_token_ids_state
-    vocab, mode = states.vocab_size, sampler.logprobs_mode if state.logprobs >= 0 else ""
-    if (
-        not len(slots)
-        or stepping_aside.is_needed()
-        or chosen_ids.max_num_token_ids(slots)
-        or (mode and not logprobs.serves(state.logprobs, vocab))
-    ):
-        return None
-    numbers = (states.temperature, states.top_k, states.top_p, states.min_p)
-    by_slot = Options(*(number.np for number in numbers), states.seeds_set)  # type: ignore[call-arg]
-    planned = plan.make(by_slot.of_rows(slots.repeat(rows)), vocab, logits.device, mode)
-    # Rows that are left to the release are processed twice, which a custom processor may count.
-    may_split = rows.max() == 1 and len(getattr(sampler, "logits_processors", ())) <= 3
-    return planned if planned and (may_split or planned.left_rows is None) else None
+    def sample(self, release: rows.Release) -> tuple[Any, Tensor, rows.Logprobs | None]:
+        runtime.count_call(_PATCH)
+        self.nans = released.get_num_nans(self.logits) if self.sampler.compute_nans else None
+        seeded = self.rows_with(_SEEDED) if self.any & _SEEDED else None
+        is_mixed = self.any & _SCORED and not np.bitwise_and.reduce(self.asked) & _SCORED
+        scored = self.rows_with(_SCORED) if is_mixed else self.count is not None
+        drawn = (
+            self._for_kernels(seeded, scored)
+            if self.uses_kernels
+            else self._for_torch(seeded, scored)
+        )
+        mode = self.sampler.logprobs_mode
+        return drawn, *rows.sample(drawn, None if seeded is None else release, self.count, mode)
 
-
-def _draw(
-    sampler: Any, state: _State, logits: Tensor, batch: Any, inputs: Tensor | None
-) -> tuple[Tensor, Any]:
-    planned, processed, left, filtered = state.plan, logits, None, None
-    assert planned is not None
-    if state.edits or planned.left_rows is not None:
-        arguments = _arguments(state, batch, inputs)
-        if (rows := planned.left_rows) is not None:
-            # A seeded row keeps its tokens, since the release draws it as it would in any batch.
-            own = (a[rows] if torch.is_tensor(a) else a[planned.left] for a in arguments)
-            left, filtered = sampler.sample(logits[rows], *own, return_logprobs=state.logprobs >= 0)
-        if state.edits:
-            editor = copy.copy(sampler)
-            editor.sampling_states = _WithoutFilters(sampler.sampling_states)
-            processed = editor.apply_sampling_params(logits, *arguments)
-    tokens = ops.sample(processed, planned, torch.int64, left)
-    if state.logprobs < 0:
-        return tokens, None
-    mode = sampler.logprobs_mode
-    found = ops.score(logits, processed, planned, tokens, state.logprobs, mode, filtered)
-    starts = batch.cu_num_logits_np.tolist() if planned.rows != batch.num_reqs else None
-    return tokens, LogprobsTensors(*found, starts)
-
-
-def _arguments(state: _State, batch: Any, inputs: Tensor | None) -> list[Any]:
-    def argument(name: str) -> Any:
-        if name == "pos":
-            return batch.positions[batch.logits_indices]
-        if name == "input_ids":
-            return batch.input_ids[batch.logits_indices] if inputs is None else inputs
-        if name == "seq_lens_upper_bound_np":
-            return batch.seq_lens_cpu_upper_bound.numpy()
-        return getattr(batch, name)
-
-    return list(map(argument, state.arguments))
-
-
-def _inputs_with_drafts(sampler: Any, batch: Any) -> Tensor:
-    from vllm.v1.worker.gpu.spec_decode import rejection_sampler
-
-    inputs: Tensor
-    # From vLLM 0.31, draft tokens that follow a prefill are placeholders, and are marked so.
-    if hasattr(rejection_sampler, "gather_draft_sampled"):
-        inputs, _ = rejection_sampler.gather_draft_sampled(
-            batch.input_ids, batch.positions, batch.logits_indices, batch.expanded_idx_mapping,
-            batch.expanded_local_pos, sampler.req_states.prefill_len.gpu,
+    def release(self, filtered: Tensor, seeded: Tensor) -> Tensor:
+        batch, states = self.batch, self.sampler.sampling_states
+        tokens: Tensor = released.gumbel_sample(
+            filtered, batch.idx_mapping[seeded], states.temperature.gpu, states.seeds.gpu,
+            batch.positions[batch.logits_indices[seeded]], **self.state.noise_arguments,
         )  # fmt: skip
-    else:
-        inputs = batch.input_ids[batch.logits_indices]
-    return inputs
+        return tokens
+
+    def requests_with(self, asked: int) -> Array:
+        return np.flatnonzero(self.asked & asked)
+
+    def rows_with(self, asked: int) -> Array:
+        requests, is_plain = self.requests_with(asked), len(self.asked) == self.logits.shape[0]
+        return requests if is_plain else rows_of(requests, self.batch.cu_num_logits_np)
+
+    def inputs(self, batch: Any) -> Tensor:
+        from vllm.v1.worker.gpu.spec_decode import rejection_sampler
+
+        inputs: Tensor
+        # From vLLM 0.31, draft tokens that follow a prefill are placeholders, and are marked so.
+        if hasattr(rejection_sampler, "gather_draft_sampled"):
+            inputs, _ = rejection_sampler.gather_draft_sampled(
+                batch.input_ids, batch.positions, batch.logits_indices, batch.expanded_idx_mapping,
+                batch.expanded_local_pos, self.sampler.req_states.prefill_len.gpu,
+            )  # fmt: skip
+        else:
+            inputs = batch.input_ids[batch.logits_indices]
+        return inputs
+
+    def count_up(self, sampled: Tensor) -> None:
+        batch, prefills = self.batch, self.sampler.req_states.prefill_len.gpu
+        self.counts = released.get_num_sampled_and_rejected(
+            sampled, batch.seq_lens, batch.cu_num_logits, batch.idx_mapping, prefills
+        )
+
+    def output(self, tokens: Tensor, logprobs: Any) -> Any:
+        return released.SamplerOutput(tokens, logprobs, self.nans, *self.counts)
+
+    def _for_kernels(self, seeded: Array | None, scored: Array | bool) -> KernelRows:
+        batch, sampler, logits = self.batch, self.sampler, self.logits
+        states, penalties, requests = (
+            sampler.sampling_states,
+            sampler.penalties_state,
+            batch.num_reqs,
+        )
+        tables = v2_tables.lend(penalties) if self.any & _PENALISED else None
+        edits = self.any & (_EDITED if tables else _EDITED | _PENALISED)
+        marks, part = (
+            Marks(int(scored is True)),
+            Part(batch, self.requests_with(edits)) if edits else None,
+        )
+        if part or seeded is not None or not isinstance(scored, bool):
+            by_request = (self.asked & _SCORED).astype(np.int32)
+            if part:
+                by_request[self.requests_with(edits)] += 2 + 2 * part.cu_num_logits_np[:-1]
+            marks = self.state.marks = self.state.marks.renewed(by_request, seeded, logits.device)
+        table = logits.new_empty((logits.shape[0], columns.WIDTH), dtype=torch.float32)
+        drawn = KernelRows(logits, table, torch.int64, marks, self._options, seeded, scored)
+        self.counts = batch.seq_lens.new_empty(requests), batch.seq_lens.new_empty(requests)
+        drawn.describe(
+            "describe_v2", requests,
+            states.temperature.gpu, states.top_k.gpu, states.top_p.gpu, states.min_p.gpu,
+            penalties.repetition_penalty.gpu, penalties.frequency_penalty.gpu,
+            penalties.presence_penalty.gpu, states.seeds.gpu, batch.idx_mapping,
+            batch.cu_num_logits, batch.logits_indices, batch.positions, batch.input_ids,
+            batch.seq_lens, sampler.req_states.prefill_len.gpu, *self.counts,
+            more=(int(tables is not None),),
+        )  # fmt: skip
+        drawn.penalties = tables and Penalties(*tables)
+        if part:
+            drawn.edited = self._edited(logits.index_select(0, part.rows), part, not tables).float()
+        return drawn
+
+    def _for_torch(self, seeded: Array | None, scored: Array | bool) -> TorchRows:
+        logits, has_edits = self.logits, self.any & (_EDITED | _PENALISED)
+        edited = self._edited(logits, self.batch, True) if has_edits else logits
+        return TorchRows(
+            logits, edited, torch.int64, self._uniforms, self._options(), seeded, scored
+        )
+
+    def _edited(self, logits: Tensor, batch: Any, with_penalties: bool) -> Tensor:
+        """The release's own methods, so each patch of theirs keeps its toggle."""
+        editor, penalties = _without_filters(self.sampler), self.sampler.penalties_state
+        if not with_penalties:
+            editor.penalties_state = editor.sampling_states
+            editor.logits_processors = [p for p in _processors_of(editor) if p is not penalties]
+        others = {
+            "pos": lambda: batch.positions[batch.logits_indices],
+            "input_ids": lambda: self.inputs(batch),
+            "seq_lens_upper_bound_np": lambda: batch.seq_lens_cpu_upper_bound.numpy(),
+        }
+        arguments = (
+            others[n]() if n in others else getattr(batch, n) for n in self.state.arguments
+        )
+        edited: Tensor = editor.apply_sampling_params(logits, *arguments)
+        return edited
+
+    def _options(self) -> Options:
+        states, slots = self.sampler.sampling_states, self.batch.idx_mapping_np
+        by_slot = Options(states.temperature.np, states.top_k.np, states.top_p.np, states.min_p.np)
+        return by_slot.of_rows(slots.repeat(np.diff(self.batch.cu_num_logits_np[: len(slots) + 1])))
+
+    def _uniforms(self, count: int) -> Array:
+        """From the slots' seeds, as the release's. Only the device knows a row's position."""
+        seeds = self.sampler.sampling_states.seeds.np[self.batch.idx_mapping_np]
+        self.state.steps += 1
+        key = [self.state.steps, int(np.bitwise_xor.reduce(seeds.view(np.uint64)))]
+        return np.random.default_rng(key).random(count, np.float32) * np.float32(with_torch.MOST)
 
 
-def _counts(sampler: Any, sampled: Tensor, batch: Any) -> Any:
-    return released.get_num_sampled_and_rejected(
-        sampled, batch.seq_lens, batch.cu_num_logits, batch.idx_mapping,
-        sampler.req_states.prefill_len.gpu,
-    )  # fmt: skip
+def _processors_of(sampler: Any) -> list[Any]:
+    """Bias, penalties and bad words, and then a user's own."""
+    listed: list[Any] | None = sampler.__dict__.get("logits_processors")
+    return listed or [sampler.logit_bias_state, sampler.penalties_state, sampler.bad_words_state]
+
+
+def _without_filters(sampler: Any) -> Any:
+    editor = copy.copy(sampler)
+    editor.sampling_states = _WithoutFilters(sampler.sampling_states)
+    return editor

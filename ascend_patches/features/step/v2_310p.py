@@ -1,7 +1,6 @@
-"""The entries of the 310P's own V2 samplers. A batch with no plan goes to the original."""
+"""The entries of the 310P's own V2 samplers."""
 
 import copy
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,19 +10,17 @@ from torch import Tensor
 from vllm.v1.outputs import LogprobsTensors
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 
+from ascend_patches.core import runtime
 from ascend_patches.features.logprobs.v2_310p import Asked
-from ascend_patches.features.step import ops, plan, stepping_aside
-from ascend_patches.features.step.ops import logprobs
-from ascend_patches.features.step.plan import Options, Plan
+from ascend_patches.features.step import handing_back, rows, warm_up, with_torch
+from ascend_patches.features.step.columns import GREEDY_BELOW
+from ascend_patches.features.step.options import Options, rows_of
+from ascend_patches.features.step.slots import Part
+from ascend_patches.features.step.with_torch import TorchRows
 from ascend_patches.patching import kept
 
+_PATCH = "v2_step_310p"
 _MODE = "raw_logprobs"  # this sampler knows no other
-
-
-@dataclass
-class _State:
-    key: tuple[bytes, bytes] | None = None
-    plan: Plan | None = None
 
 
 class _AlreadyDrawn:
@@ -36,81 +33,98 @@ class _AlreadyDrawn:
 
     def __init__(self, sampler: Any, tokens: Tensor) -> None:
         self._batch_max_num_logprobs = sampler._batch_max_num_logprobs
-        self._ascend_tokens = tokens
+        self._tokens = tokens
 
     def apply_sampling_params(self, *args: Any, **kwargs: Any) -> Any:
-        return SimpleNamespace(argmax=lambda dim: self._ascend_tokens)
+        return SimpleNamespace(argmax=lambda dim: self._tokens)
 
 
-def add_request(original: Any, self: Any, req_idx: int, sampling_params: Any) -> None:
-    kept.of(self, _State).key = None
-    original(self, req_idx, sampling_params)
+def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    warm_up.run("v2", self.vocab_size, self.device)
 
 
+@handing_back.counted_apart
 def call(original: Any, self: Any, logits: Tensor, input_batch: Any) -> Any:
-    batch, left = input_batch, None
-    planned = _plan_for(self, logits, batch)
-    if planned is None:
-        return original(self, logits, batch)
-    if (rows := planned.left_rows) is not None:
-        # A seeded row keeps its tokens, since the release draws it as it would in any batch.
-        some = SimpleNamespace(
-            num_reqs=len(rows),
-            idx_mapping_np=batch.idx_mapping_np[planned.left],
-            cu_num_logits_np=np.arange(len(rows) + 1),
-            expanded_idx_mapping=batch.expanded_idx_mapping[rows],
-            seq_lens=batch.seq_lens,
-        )
-        left = original(self, logits[rows], some).sampled_token_ids[:, 0]
-    tokens = ops.sample(_edited(self, logits, batch, False), planned, torch.int32, left)
-    count, found = self._batch_max_num_logprobs(batch.idx_mapping_np), None
-    if count is not None:
-        found = LogprobsTensors(*logprobs.of_tokens(logits, tokens, count, _MODE))
-    ones = batch.seq_lens.new_ones(batch.num_reqs)
-    return SamplerOutput(tokens[:, None], found, None, ones, torch.zeros_like(ones))
+    if reason := _reason(self, logits, input_batch):
+        runtime.hand_back(_PATCH, reason)
+        return original(self, logits, input_batch)
+
+    def release(filtered: Tensor, _: Tensor) -> Tensor:
+        part = Part(input_batch, _seeded(self, input_batch))
+        tokens: Tensor = original(_plain(self), filtered, part).sampled_token_ids[:, 0]
+        return tokens
+
+    count = self._batch_max_num_logprobs(input_batch.idx_mapping_np)
+    tokens, found = _sample(self, logits, input_batch, release, count)
+    ones, logprobs = torch.ones_like(tokens), found and LogprobsTensors(*found)
+    return SamplerOutput(tokens[:, None], logprobs, None, ones, torch.zeros_like(ones))
 
 
+@handing_back.counted_apart
 def call_with_drafts(
     original: Any, self: Any, logits: Tensor, input_batch: Any, draft_logits: Any
 ) -> Any:
     sampler = self.sampler
-    planned = _plan_for(sampler, logits, input_batch)
-    if planned is None or planned.left_rows is not None:
+    if reason := _reason(sampler, logits, input_batch) or handing_back.reason_in(self, options=0):
+        runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch, draft_logits)
-    tokens = ops.sample(_edited(sampler, logits, input_batch, True), planned, torch.int32)
-    self.sampler = _AlreadyDrawn(sampler, tokens)
+
+    def release(filtered: Tensor, _: Tensor) -> Tensor:
+        self.sampler, part = _plain(sampler), Part(input_batch, _seeded(sampler, input_batch))
+        return part.by_row(original(self, filtered, part, None))
+
     try:
+        tokens, _ = _sample(sampler, logits, input_batch, release, None)
+        self.sampler = _AlreadyDrawn(sampler, tokens)
         return original(self, logits, input_batch, draft_logits)
     finally:
         self.sampler = sampler
 
 
-def _plan_for(sampler: Any, logits: Tensor, batch: Any) -> Plan | None:
-    """The plan stands until the batch changes."""
-    slots, vocab = batch.idx_mapping_np, sampler.vocab_size
-    starts = batch.cu_num_logits_np[: len(slots) + 1]
-    if logits.shape != (starts[-1], vocab) or not len(slots):
-        return None
-    if kept.of(sampler, Asked).needs_rows:
-        return None
-    state, key = kept.of(sampler, _State), (slots.tobytes(), starts.tobytes())
-    if key != state.key:
-        state.key, state.plan = key, None
-        count = sampler._batch_max_num_logprobs(slots)
-        if not stepping_aside.is_needed() and (count is None or logprobs.serves(count, vocab)):
-            by_slot = Options(
-                sampler._temperature_np, sampler._top_k_np, sampler._top_p_np, sampler._min_p_np,
-                sampler._seeds_set,
-            )  # fmt: skip
-            options = by_slot.of_rows(slots.repeat(np.diff(starts)))
-            mode = "" if count is None else _MODE
-            state.plan = plan.make(options, vocab, logits.device, mode)
-    return state.plan
-
-
-def _edited(sampler: Any, logits: Tensor, batch: Any, has_drafts: bool) -> Tensor:
-    """Apply the release's bias, bans and penalties, but none of its filters."""
+def _reason(sampler: Any, logits: Tensor, batch: Any) -> str:
     slots = batch.idx_mapping_np
+    if kept.of(sampler, Asked).needs_rows:
+        return handing_back.LOGPROBS
+    count = sampler._batch_max_num_logprobs(slots)
+    return handing_back.reason_in(sampler, options=0) or handing_back.reason_of(
+        batch.cu_num_logits_np[len(slots)], sampler.vocab_size, logits, count
+    )
+
+
+def _seeded(sampler: Any, batch: Any) -> Any:
+    slots = batch.idx_mapping_np
+    is_random = sampler._temperature_np[slots] >= GREEDY_BELOW
+    return np.flatnonzero(sampler._seeds_set[slots] & is_random)
+
+
+def _sample(
+    sampler: Any, logits: Tensor, batch: Any, release: rows.Release, count: int | None
+) -> tuple[Tensor, rows.Logprobs | None]:
+    runtime.count_call(_PATCH)
+    slots, starts = batch.idx_mapping_np, batch.cu_num_logits_np[: batch.num_reqs + 1]
+    by_slot = (sampler._temperature_np, sampler._top_k_np, sampler._top_p_np, sampler._min_p_np)
+    options = Options(*by_slot).of_rows(slots.repeat(np.diff(starts)))
+    seeded = rows_of(_seeded(sampler, batch), starts)
+    asking = np.flatnonzero(sampler._num_logprobs[slots] >= 0)
+    drawn = TorchRows(
+        logits, _edited(sampler, logits, batch), torch.int32, with_torch.host_uniforms, options,
+        seeded if len(seeded) else None, asking if 0 < len(asking) < len(slots) else True,
+    )  # fmt: skip
+    return rows.sample(drawn, release, count, _MODE)
+
+
+def _plain(sampler: Any) -> Any:
+    """It only draws, from logits that have had their options."""
+    plain = copy.copy(sampler)
+    plain._batch_needs_logits_processing = lambda _: False
+    plain._batch_max_num_logprobs = lambda _: None
+    return plain
+
+
+def _edited(sampler: Any, logits: Tensor, batch: Any) -> Tensor:
+    """Apply the release's bias, bans and penalties, but none of its filters."""
+    slots, has_drafts = batch.idx_mapping_np, len(logits) > batch.num_reqs
     has_bias = (sampler._use_allowed[slots] | sampler._use_logit_bias[slots]).any()
     if not (has_bias or sampler.needs_cpu_token_history(slots)):
         return logits

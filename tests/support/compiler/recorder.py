@@ -23,7 +23,8 @@ from triton.runtime.interpreter import GridExecutor
 from ascend_patches.device import backend
 from ascend_patches.features.history import slots
 from ascend_patches.features.mrope.check import LAYOUTS
-from ascend_patches.features.step.ops.narrow import KERNEL_VOCABULARIES
+from ascend_patches.features.step import warm_up
+from ascend_patches.features.step.rows import KERNEL_VOCABULARIES
 from ascend_patches.harness import worker
 from ascend_patches.harness.checks import Model, check_of
 from ascend_patches.harness.driver import CPU
@@ -39,8 +40,7 @@ def models_for(patch):
     model = Model(CPU, VOCABULARIES[0], torch.float32, 4096, requests=2)
     if patch.operation == "mrope":
         return [replace(model, dtype=d, rotary=r) for d, r in product(FLOATS, LAYOUTS.values())]
-    longest = [replace(model, vocab=KERNEL_VOCABULARIES[-1])] * (patch.operation == "step")
-    return [replace(model, dtype=d, vocab=v) for d, v in product(FLOATS, VOCABULARIES)] + longest
+    return [replace(model, dtype=d, vocab=v) for d, v in product(FLOATS, VOCABULARIES)]
 
 
 class Recorder:
@@ -97,7 +97,7 @@ def record():
     ):
         manager().start()
         worker.start()
-        checks = {p: check_of(p) for p in manager().patches if p.operation}
+        checks = {p: check_of(p) for p in manager().patches if p.operation not in (None, "step")}
         for patch, check in checks.items():
             recorder.wanted = patch.operation
             for model in models_for(patch):
@@ -109,8 +109,14 @@ def record():
                 # With vLLM's kernels idle too, it may fail. Other tests hold it to its answer.
                 with suppress(Exception):
                     case.run()
+        # The step compiles every form at the start. Each is slow, so the sizes share the dtypes.
+        recorder.wanted, recorder.in_trial = None, True
+        vocabularies = (*VOCABULARIES, KERNEL_VOCABULARIES[-1])
+        dtypes = (torch.bfloat16, torch.float16, torch.float32)
+        for runner, vocab, dtype in zip(("v1", "v2", "v2"), vocabularies, dtypes, strict=True):
+            warm_up.launch_everything(runner, vocab, dtype, CPU)
         # The one kernel of no operation: `launch_grid` tries the chip with it.
-        recorder.wanted = None
+        recorder.in_trial = False
         grid = next(patch for patch in manager().patches if patch.id == "launch_grid")
         check_of(grid).workload(CPU).step()
     return recorder.launches

@@ -3,7 +3,6 @@
 It must not send a later kernel outside its tensors (the memory rules), or to another's row.
 """
 
-import importlib
 import random
 
 import pytest
@@ -11,11 +10,8 @@ import torch
 
 from ascend_patches.features.penalties import v1_ops
 from ascend_patches.features.penalties.reference import penalties
-from ascend_patches.features.step import batches, plan
-from ascend_patches.features.step.ops import logprobs, wide
 from ascend_patches.harness import scenarios
 from ascend_patches.harness.request import Request
-from tests.support.fixtures.ops import DEVICE
 from tests.support.op_drivers import Lists, Slots, SlotWords
 
 pytestmark = pytest.mark.parametrize("backend", ["triton"], indirect=True)
@@ -79,18 +75,3 @@ def test_a_join_owes_nothing_to_what_the_slot_and_the_scratch_held(backend, mock
         corrupt(table[1], rng, 1)
     driver.replace(1, scenarios.penalised(rng, VOCAB, 9, 4, 1))
     scenarios.compare(driver, penalties, torch.float32)
-
-
-@pytest.mark.parametrize("garbage", [-(2**31), -1, 5000, 2**31 - 1])
-def test_the_steps_blocks_and_tokens(garbage, backend, mocker):
-    vocab, kernels = 4200, importlib.import_module("ascend_patches.features.step.kernels.wide")
-    draw_tokens = kernels.draw_tokens
-    mocker.patch.object(
-        kernels, "draw_tokens", lambda w, c, *a: draw_tokens(w, c.fill_(garbage), *a)
-    )
-    logits = batches.long_tailed(2, vocab, torch.float32).to(DEVICE)
-    options = batches.options_of(batches.requests_of([{"temperature": 1.0}], 2), vocab)
-    tokens = wide.draw(logits, plan.group_of(options, 1, DEVICE), torch.rand(4, device=DEVICE))
-    assert all(token in range(vocab) for token in tokens.tolist())
-    _, scores, _ = logprobs.of_tokens(logits, tokens.fill_(garbage), 1, "raw_logits")
-    assert all(score in row for score, row in zip(scores[:, 0], logits, strict=True))

@@ -16,9 +16,8 @@ from ascend_patches.patching.process import manager
 from tests.support.patched_host import on_patched_host
 
 IN_A_WORKER = re.compile(r"\.(sample|worker|spec_decode|model_executor|ops)\b|^triton\.")
-OUR_CHECKS = re.compile(r"ascend_patches\.(harness\.|.*\.(check|reference|rig):)")
+OUR_CHECKS = re.compile(r"ascend_patches\.(harness\.|.*\.(check|reference|rig|audit):)")
 ALLOWED = (
-    "ascend_patches.features.step",
     # Once in a process, it makes the release's own draw to see how far that moves a generator.
     r"ascend_patches.features.seeds.prefill_v2_310p:\d+: exponential_",
 )

@@ -1,5 +1,7 @@
-"""Ranks must draw the same tokens, so a kernel that leads to a token does only exact arithmetic.
+"""Any mix of rows in a few launches. Each row branches on its own options.
 
-It compares, adds integers, or rounds once. It has no `exp`, no sum of floats, and no product that
-a compiler could fuse with a sum.
+`describe` copies a runner's options into one table. `scan` reads the logits once, and notes each
+block's maximum and mass. The other kernels then visit only the blocks that can matter.
+
+Ids and counts are fp32, which Ascend can order. No kernel has a running sum over lanes.
 """

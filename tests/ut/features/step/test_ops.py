@@ -1,5 +1,4 @@
-from contextlib import contextmanager
-from unittest import mock
+import os
 
 import numpy as np
 import pytest
@@ -9,286 +8,250 @@ from ascend_patches_testbed.record import Record
 from ascend_patches.core import runtime
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.launch import Launcher
-from ascend_patches.features.step import audit, check, costs, ops, plan, reference, warm_up
-from ascend_patches.features.step.columns import OPERATION
-from ascend_patches.features.step.ops import drafts, logprobs
-from tests.support.fixtures.ops import DEVICE
-from tests.support.sabotage import sabotaged
+from ascend_patches.errors import KernelError
+from ascend_patches.features.step import empty_rows, reference, rows, warm_up
+from ascend_patches.features.step.with_kernels import KernelRows
+from ascend_patches.features.step.with_torch import TorchRows
+from ascend_patches.patching import audit
+from tests.support.fixtures.ops import DEVICE, ON_GPU
+from tests.ut.features.step.rig import VOCAB, best_of, options_of, rows_for, sample, tied
 
-# Just long enough for the kernels, and no multiple of any block.
-VOCAB = 4203
 # Temperature, top-k, top-p and min-p.
-ROWS = {
-    "default": (0.7, 20, 0.8, 0),
+KINDS = {
+    "chat": (0.7, 20, 0.8, 0),
     "top-k": (1.3, 5, 1, 0),
     "top-k and min-p": (0.9, 12, 0.95, 0.1),
-    "tiny top-p": (1, 8, 1e-9, 0),
+    "large top-k": (2, 161, 1, 0),
+    "large top-k and top-p": (2, 700, 0.7, 0),
     "top-p": (1, None, 0.9, 0),
     "low top-p": (1.5, None, 0.3, 0),
     "top-p and min-p": (2, None, 0.8, 0.05),
     "min-p": (1.2, None, 1, 0.02),
     "temperature": (0.8, None, 1, 0),
+    "temperature 1": (1, None, 1, 0),
     "greedy": (0, None, 1, 0),
 }
+ALL = list(KINDS.values())
+KERNELS_ONLY = pytest.mark.parametrize("backend", ["triton"], indirect=True)
 
 
-@pytest.fixture(autouse=True)
-def _any_size_is_worth_it(mocker):
-    mocker.patch.object(costs, "is_worth_it", return_value=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_each_kind_of_row_gets_the_token_of_its_random_numbers(backend, dtype):
+    logits, options = tied(len(ALL)).to(dtype), options_of(ALL)
+    before = logits.clone()
+    for seed in range(20 if ON_GPU else 2):
+        assert sample(logits, options, 1, seed=seed)[2]() == []
+    assert logits.equal(before)
 
 
-def options_of(rows, vocab, seeded=()):
-    columns = np.array([(t, k or vocab, p, m) for t, k, p, m in rows], np.float32).T
-    return plan.Options(*columns, np.isin(np.arange(len(rows)), seeded))
+@pytest.mark.large
+@pytest.mark.parametrize("vocab", [151_936, 50_257])
+def test_real_vocabularies_with_the_ties_of_bf16(backend, vocab):
+    kinds = ALL if ON_GPU else [KINDS[name] for name in ("chat", "top-p", "temperature", "greedy")]
+    # The interpreter has no bf16, and the 310P has none either.
+    logits = (20 - 2 * torch.rand(len(kinds), vocab).argsort(1).log1p()).bfloat16()
+    logits = logits if ON_GPU else logits.half()
+    assert sample(logits, options_of(kinds, vocab), 2)[2]() == []
 
 
-def tied(rows, vocab, seed=0):
-    """A long tail in steps of a quarter, so that many logits tie."""
-    ranks = torch.rand(rows, vocab, generator=torch.Generator().manual_seed(seed)).argsort(1)
-    return (-5 * ranks.log1p()).round() / 4
+@pytest.mark.parametrize("name", KINDS)
+def test_draws_follow_the_distribution(backend, name):
+    count = 20_000 if ON_GPU else 2_000 if backend == "torch" else 24
+    # Distinct logits, since the back ends may keep different ones of equal tokens.
+    row = -1.6 * torch.randperm(VOCAB, generator=torch.Generator().manual_seed(1)).log1p()
+    expected = reference.probabilities(row[None], options_of([KINDS[name]]))[0]
+    evenly = (np.arange(count) + 0.5) / count
+    tokens = sample(row.repeat(count, 1), options_of([KINDS[name]] * count), uniforms=evenly)[0]
+    assert expected[tokens].all()
+    best_first = row.argsort(descending=True)
+    shares = tokens.bincount(minlength=VOCAB) / count
+    assert (shares - expected)[best_first].cumsum(0).abs().max() < 1.7 / count**0.5
 
 
-def sample(logits, options, seed=0, dtype=torch.int32):
-    torch.manual_seed(seed)
-    planned = plan.make(options, logits.shape[1], DEVICE)
-    return ops.sample(logits.to(DEVICE), planned, dtype).cpu().long()
-
-
-@contextmanager
-def in_torch():
-    with runtime.in_torch([OPERATION]):
-        yield
-
-
-def assert_drawn_from(tokens, expected):
-    counts = torch.bincount(tokens, minlength=len(expected)).double()
-    assert not counts[expected == 0].any()
-    # In order of probability, a wrong edge or a wrong tail moves the running sum.
-    order = expected.argsort()
-    gap = (counts / len(tokens) - expected)[order].cumsum(0).abs().max()
-    assert gap < 2 / len(tokens) ** 0.5
-    assert counts[expected * len(tokens) > 15].all()
-
-
-@pytest.mark.parametrize("name", ROWS)
-def test_tokens_follow_the_distribution(name):
-    logits, draws = tied(1, 600), 2000
-    expected = reference.probabilities(logits, options_of([ROWS[name]], 600))[0]
-    assert_drawn_from(
-        sample(logits.expand(draws, -1), options_of([ROWS[name]] * draws, 600)), expected
+def drawable(logits, kind, count):
+    evenly = (np.arange(count) + 0.5) / count
+    return set(
+        sample(logits.repeat(count, 1), options_of([kind] * count), uniforms=evenly)[0].tolist()
     )
 
 
-def test_a_mixed_batch_gives_each_row_its_own_distribution():
-    logits, draws = tied(len(ROWS), 600), 300
-    expected = reference.probabilities(logits, options_of([*ROWS.values()], 600))
-    tokens = sample(logits.repeat(draws, 1), options_of([*ROWS.values()] * draws, 600))
-    for drawn, probabilities in zip(tokens.view(draws, -1).T, expected, strict=True):
-        assert_drawn_from(drawn, probabilities)
+def test_all_of_a_hundred_tokens_that_tie_with_the_kth_can_be_drawn(backend):
+    logits, ties = torch.full((VOCAB,), -9.0), torch.arange(100) * 41
+    logits[ties] = 3
+    count = 100 if ON_GPU or backend == "torch" else 4
+    drawn = drawable(logits, (1, 20, 1, 0), count)
+    assert len(drawn) == count
+    assert drawn <= set(ties.tolist())
+    assert max(drawn) - min(drawn) >= 41 * 75
 
 
-@pytest.mark.parametrize("top_k", [1, 20, 50, 300, 1024])
-def test_evenly_spread_random_numbers_give_the_exact_probabilities(top_k):
-    logits, draws = (tied(1, 9001) + torch.rand(9001).round() / 8).bfloat16(), 500
-    options = options_of([(2, top_k, 0.9, 0)] * draws, 9001)
-    uniforms = (torch.arange(draws, device=DEVICE) + 0.5) / draws
-    planned = plan.make(options, 9001, DEVICE)
-    with in_torch():
-        tokens = ops.draw(logits.to(DEVICE).expand(draws, -1), planned, uniforms, torch.int64)
-    expected = reference.probabilities(logits, options.of_rows([0]))[0]
-    assert (tokens.cpu().bincount(minlength=9001) / draws - expected).abs().max() <= 1.01 / draws
+@KERNELS_ONLY
+@pytest.mark.parametrize("top_p", [1, 0.5])
+def test_the_kernels_keep_any_number_of_ties(backend, top_p):
+    logits = torch.full((1, VOCAB), -9.0)
+    logits[0, ::4] = 3
+    options = options_of([(1, 20, top_p, 0)])
+    _, (_, scores, ranks), objections = sample(logits, options, 0, "processed_logprobs")
+    kept = 1051 if top_p == 1 else 526
+    assert (ranks.item(), objections()) == (kept, [])
+    assert scores.item() == pytest.approx(-np.log(kept))
 
 
-def test_top_p_is_exact_when_every_logit_ties():
-    tokens = sample(torch.zeros(1500, 1024), options_of([(1, None, 0.5, 0)] * 1500, 1024))
-    assert_drawn_from(tokens, (torch.arange(1024) >= 512) / 512)
+def test_a_rows_token_does_not_depend_on_its_neighbours(backend):
+    logits, first = tied(3), [0.83, 0.2, 0.4]
+    for others in (KINDS["chat"], KINDS["large top-k"], KINDS["greedy"]):
+        batch = sample(logits, options_of([KINDS["chat"], others, others]), uniforms=first)[0]
+        assert batch[0] == sample(logits[:1], options_of([KINDS["chat"]]), uniforms=first[:1])[0]
 
 
-def hard_rows(vocab):
-    logits = tied(8, vocab)
-    logits[0], logits[1], logits[2] = torch.nan, -torch.inf, 0
-    logits[3, 7], logits[4, 9], logits[5, 2:] = torch.nan, torch.inf, -torch.inf
-    logits[6, -3:], logits[7, 128:140] = 30, 30
-    return logits
+def test_a_greedy_tie_gives_the_lowest_id(backend):
+    logits = tied(1)
+    logits[0, [4100, 17, 2500]] = 5
+    assert sample(logits, options_of([KINDS["greedy"]]))[0].item() == 17
 
 
-@pytest.mark.parametrize("name", ["top-k", "top-p", "temperature"])
-def test_nan_infinity_and_bans_give_a_token_that_is_allowed(backend, name):
-    logits, options = hard_rows(VOCAB), options_of([ROWS[name]] * 8, VOCAB)
-    tokens = sample(logits, options)
-    with in_torch():
-        assert tokens.tolist() == sample(logits, options).tolist()
-    assert all(0 <= token < VOCAB for token in tokens)
-    assert tokens[4] == 9
-    expected = reference.probabilities(logits, options)
-    assert all(expected[row, tokens[row]] > 0 for row in (2, 3, 5, 6, 7))
+@pytest.mark.parametrize("top_k", [20, 700, None])
+def test_a_top_p_that_rounds_to_zero_gives_the_best_token(backend, top_k):
+    logits = torch.randn(1, VOCAB, generator=torch.Generator().manual_seed(0)) / 100
+    assert sample(logits, options_of([(1, top_k, 1e-50, 0)]))[0] == logits.argmax()
 
 
-@pytest.mark.parametrize("backend", ["triton"], indirect=True)
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
-def test_both_back_ends_give_the_same_tokens_and_leave_the_generator_alike(backend, dtype):
-    padded = (tied(len(ROWS), VOCAB + 21, seed=1) * 0.7).to(dtype)
-    padded[:, VOCAB:] = 99
-    before, options = padded.clone(), options_of([*ROWS.values()], VOCAB)
-    padded = padded.to(DEVICE)
-    with_kernels = sample(padded[:, :VOCAB], options, 3).tolist(), torch.rand(1, device=DEVICE)
-    with in_torch():
-        with_torch = sample(padded[:, :VOCAB], options, 3).tolist(), torch.rand(1, device=DEVICE)
-    assert with_kernels == with_torch
-    assert padded.cpu().equal(before)
+@pytest.mark.parametrize("banned", [-torch.inf, torch.nan, torch.finfo(torch.float32).min])
+@pytest.mark.parametrize("uniform", [0, 1 - 2.0**-21])
+def test_a_masked_row_never_gives_a_banned_token(backend, banned, uniform):
+    logits = torch.full((len(ALL), VOCAB), banned)
+    logits[:, [300, 2200]] = torch.tensor([0.0, -0.1])
+    tokens = sample(logits, options_of(ALL), uniforms=[uniform] * len(ALL))[0]
+    assert set(tokens.tolist()) <= {300, 2200}
 
 
-@pytest.mark.parametrize(
-    ("count", "mode"), [(0, "raw_logprobs"), (5, "raw_logprobs"), (3, "raw_logits")]
-)
-def test_logprobs_and_ranks(backend, count, mode):
-    logits = tied(3, VOCAB).bfloat16()
-    logits[2, 2:] = -torch.inf
-    tokens = torch.tensor([logits[0].argmax(), 77, 5], dtype=torch.int32)
-    found = logprobs.of_tokens(logits.to(DEVICE), tokens.to(DEVICE), count, mode)
-    ids, scores, ranks = (part.cpu() for part in found)
-    expected = logits.float().log_softmax(1) if mode == "raw_logprobs" else logits.float()
-    assert (ids.dtype, ranks.dtype) == (torch.int32, torch.int64)
-    assert ids[:, 0].equal(tokens)
-    assert all(len(set(row)) == count for row in ids[:, 1:].tolist())
+def test_a_sure_token_is_drawn_though_most_blocks_hold_a_nan(backend):
+    logits = tied(len(ALL))
+    logits[:, 5::60], logits[:, 1234] = torch.nan, 90
+    assert sample(logits, options_of(ALL))[0].tolist() == [1234] * len(ALL)
+
+
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf])
+def test_a_row_with_no_token_gives_token_0_and_is_counted(backend, value, mocker):
+    mocker.patch.multiple(empty_rows, AT_ONCE=1, _waiting=[])
+    logits, before = torch.full((len(ALL) + 1, VOCAB), value), runtime.empty_rows
+    logits[-1] = tied(1)
+    assert sample(logits, options_of([*ALL, ALL[0]]))[0][:-1].tolist() == [0] * len(ALL)
+    audit._comparisons(os.getpid()).join()
+    assert runtime.empty_rows - before == len(ALL)
+
+
+@pytest.mark.parametrize("mode", ["raw_logprobs", "raw_logits"])
+def test_raw_logprobs_and_ranks(backend, mode):
+    logits = tied(4)
+    logits[2, 3:] = -torch.inf  # fewer tokens than are asked for
+    kinds, asking = [KINDS[n] for n in ("chat", "greedy", "top-p", "temperature 1")], [0, 2, 3]
+    tokens, found, _ = sample(logits, options_of(kinds), 5, mode, scored=np.array(asking))
+    (ids, scores, ranks), logits = (part[asking] for part in found), logits[asking]
+    expected = logits.log_softmax(1) if mode == "raw_logprobs" else logits
+    assert ids[:, 0].tolist() == tokens[asking].tolist()
+    assert all(len(set(row)) == 5 for row in ids[:, 1:].tolist())
     torch.testing.assert_close(scores, expected.gather(1, ids.long()))
-    torch.testing.assert_close(scores[:, 1:], expected.topk(count).values)
-    assert ranks.equal((logits >= logits.gather(1, tokens[:, None].long())).sum(1))
+    torch.testing.assert_close(scores[:, 1:], expected.topk(5).values)
+    assert ranks.tolist() == (logits >= logits.gather(1, ids[:, :1].long())).sum(1).tolist()
 
 
-@pytest.mark.parametrize(("count", "mode"), [(3, "processed_logprobs"), (60, "processed_logits")])
-@pytest.mark.parametrize(
-    "names", [ROWS, ["default"], ["min-p"], ["greedy"]], ids=lambda n: "+".join(n)[:9]
-)
-def test_processed_logprobs_and_ranks(backend, names, count, mode):
-    rows = [ROWS[name] for name in names if ROWS[name][1] or ROWS[name][2] == 1]
-    logits, options = tied(len(rows), VOCAB).bfloat16(), options_of(rows, VOCAB)
-    planned, on_device = plan.make(options, VOCAB, DEVICE, mode), logits.to(DEVICE)
-    tokens = ops.sample(on_device, planned, torch.int32)
-    found = ops.score(on_device, on_device, planned, tokens, count, mode)
-    ids, scores, ranks = (part.cpu() for part in found)
-    temperature = torch.from_numpy(options.temperature)[:, None]
-    dropped = (reference.probabilities(logits, options) == 0) & (temperature > 0)
-    expected = (logits / temperature.where(temperature > 0, 1)).masked_fill(dropped, -torch.inf)
-    expected = expected.log_softmax(1) if mode.endswith("logprobs") else expected
-    assert ids[:, 0].equal(tokens.cpu())
-    assert all(len(set(row)) == count for row in ids[:, 1:].tolist())
+def test_processed_logprobs_are_those_that_the_token_was_drawn_from(backend):
+    logits, options = tied(len(ALL)), options_of(ALL)
+    _, (ids, scores, _), objections = sample(logits, options, 3, "processed_logprobs")
+    expected = reference.probabilities(logits, options).log().float()
+    expected[-1] = logits[-1].log_softmax(0)
     torch.testing.assert_close(scores, expected.gather(1, ids.long()))
-    torch.testing.assert_close(scores[:, 1:], expected.topk(count).values)
-    assert ranks.equal((expected >= expected.gather(1, ids[:, :1].long())).sum(1))
+    torch.testing.assert_close(scores[:, 1:], expected.topk(3).values)
+    assert objections() == []
 
 
-@pytest.mark.parametrize("backend", ["torch"], indirect=True)
-@pytest.mark.parametrize("name", ROWS)
-def test_the_audit_passes_right_draws_and_no_others(backend, name):
-    logits = torch.cat([tied(12, 600), hard_rows(600)]).to(DEVICE)
-    planned = plan.make(options_of([ROWS[name]] * 20, 600), 600, DEVICE)
-    uniforms = torch.rand(planned.uniforms, generator=torch.Generator().manual_seed(0)).to(DEVICE)
-    right, worst = ops.draw(logits, planned, uniforms, torch.int32), logits.argmin(1)
+def test_the_release_gets_a_seeded_row_with_exactly_the_tokens_that_its_filters_keep(backend):
+    logits, options, given = tied(len(ALL)), options_of(ALL), []
+    seeded = np.arange(1, len(ALL) - 1)
 
-    def verdicts(tokens):
-        return [audit._start(row, logits, planned, uniforms, tokens)() for row in range(20)]
+    def release(filtered, numbers):
+        given.extend((filtered.cpu(), numbers.tolist()))
+        return numbers + 1000
 
-    assert verdicts(right)[:12] == [0] * 12
-    assert not any(verdicts(right))
-    assert verdicts(right + 600)[:12] == [1] * 12
-    assert verdicts(worst)[:12] == [name != "temperature"] * 12
+    tokens, _ = rows.sample(rows_for(logits, options, seeded), release, None, "")
+    expected = reference.probabilities(logits, options)[seeded]
+    assert (given[0] > -torch.inf).equal(expected > 0)
+    torch.testing.assert_close(given[0].softmax(1), expected.float())
+    assert tokens[1:-1].tolist() == [1000 + row for row in given[1]] == list(1000 + seeded)
 
 
-def test_draft_tokens_stand_until_the_first_that_was_not_drawn():
-    counts = np.array([2, 0, 3, 1, 2])
-    layout = drafts.layout(counts, counts.cumsum() - counts, 4, DEVICE)
-    proposed = torch.tensor([1, 2, 5, 6, 7, -1, 0, 4], device=DEVICE)
-    drawn = torch.tensor([1, 2, 3, 1, 5, 9, 7, 8, 2, 3, 6, 4, 4], device=DEVICE)
-    assert drafts.accept(drawn, proposed, layout).tolist() == [
-        [1, 2, 3, -1], [1, -1, -1, -1], [5, 9, -1, -1], [2, -1, -1, -1], [6, -1, -1, -1],
-    ]  # fmt: skip
+@pytest.mark.parametrize("wrong", ["the worst", "the best", "the next"])
+@pytest.mark.parametrize("name", KINDS)
+def test_the_audit_reports_a_wrong_draw_in_every_kind_of_row(backend, name, wrong, mocker):
+    logits = (
+        -0.7 * torch.rand(3, VOCAB, generator=torch.Generator().manual_seed(0)).argsort(1).log1p()
+    )
+    kind = KernelRows if backend == "triton" else TorchRows
+    draw = kind.draw
+    faults = {
+        "the worst": lambda tokens: logits.argmin(1),
+        "the best": lambda tokens: logits.argmax(1) + (name == "greedy"),
+        "the next": lambda tokens: (tokens + 1) % VOCAB,
+    }
+    mocker.patch.object(kind, "draw", lambda *a: faults[wrong](draw(*a)).to(DEVICE))
+    assert sample(logits, options_of([KINDS[name]] * 3), uniforms=[0.35, 0.7, 0.95])[2]()
 
 
-def test_seeded_rows_and_extreme_limits_are_left_to_the_release():
-    rows = [ROWS["default"]] * 4 + [(1, 1025, 1, 0), (1, None, 0.2, 0), ROWS["greedy"]]
-    planned = plan.make(options_of(rows, VOCAB, seeded=[1, 6]), VOCAB, DEVICE)
-    assert planned.left.tolist() == [1, 4, 5]
-    theirs = torch.tensor([-1, -4, -5], device=DEVICE)
-    tokens = ops.sample(tied(7, VOCAB).to(DEVICE), planned, torch.int64, theirs)
-    assert tokens.clamp(max=0).tolist() == [0, -1, 0, 0, -4, -5, 0]
+def test_the_audit_reports_a_wrong_logprob_and_a_wrongly_filtered_seeded_row(backend, mocker):
+    kind = KernelRows if backend == "triton" else TorchRows
+    score, options = kind.score, options_of([KINDS["chat"]] * 2)
+    mocker.patch.object(kind, "score", lambda *a: [part + 1 for part in score(*a)])
+    assert sample(tied(2), options, 0)[2]() == [0, 1]
+    objections = sample(tied(2), options, seeded=np.array([1]))[2]
+    assert objections() == []
+    options.top_p[1] = 1  # as if the row had been filtered with another's
+    assert objections() == [1]
 
 
-def test_a_small_batch_is_left_to_the_release_by_what_ranks_agree_on(mocker):
-    def served():
-        batches = (("default", 1), ("top-p", 1), ("top-p", 256), ("temperature", 1))
-        options = (options_of([ROWS[name]] * count, 151_936) for name, count in batches)
-        return [bool(plan.make(each, 151_936, DEVICE)) for each in options]
-
-    mocker.stopall()
-    mocker.patch.object(runtime, "profile", PROFILES["910b"])
-    with in_torch():
-        assert served() == [True, True, True, False]
-    mocker.patch.object(runtime, "passed_over", {OPERATION})
-    assert served() == [False, False, True, False]
+@KERNELS_ONLY
+@pytest.mark.parametrize("garbage", [-3e9, -1, 5000, 3e9, float("nan")])
+def test_a_wrong_table_cannot_lead_a_kernel_outside_its_tensors(backend, garbage):
+    for column in range(16):
+        drawn = rows_for(tied(2), options_of([KINDS["top-k"], KINDS["top-p"]]))
+        drawn.table[1, column] = garbage
+        tokens = drawn.draw(None, "raw_logprobs")
+        assert all(token in range(VOCAB) for token in tokens.tolist())
+    _, scores, _ = drawn.score(tokens.fill_(2**31 - 1), 1, "raw_logits")
+    assert scores[:, 0].equal(drawn.logits[:, -1])
 
 
-@pytest.mark.parametrize("backend", ["triton"], indirect=True)
-def test_the_warm_up_launches_every_form_that_a_step_does_and_draws_nothing(backend):
-    forms, launch = [], Launcher.__call__
-
-    def note(launcher, programs, *leading):
-        forms.append((launcher._kernel, *(x.dtype for x in leading if torch.is_tensor(x))))
-        launch(launcher, programs, *leading)
-
-    state = torch.get_rng_state()
-    with mock.patch.object(Launcher, "__call__", note):
-        warm_up.launch_everything.__wrapped__(VOCAB, torch.float32, torch.int32, DEVICE)
-        assert torch.get_rng_state().equal(state)
-        at_start, logits = len(forms), tied(2, VOCAB)
-        tokens = sample(logits, options_of([ROWS["top-k"], ROWS["top-p"]], VOCAB))
-        logprobs.of_tokens(logits.to(DEVICE), tokens.int().to(DEVICE), 2, "raw_logits")
-    assert set(forms[at_start:]) == set(forms[:at_start])
+@KERNELS_ONLY
+def test_a_launch_that_fails_in_a_step_does_not_move_one_rank_to_torch(backend, mocker):
+    runtime.configure(runtime.profile, strict_mode=False)
+    mocker.patch.object(Launcher, "_form_of", side_effect=RuntimeError("no"))
+    with pytest.raises(KernelError):
+        sample(tied(1), options_of([KINDS["chat"]]))
+    assert rows.uses_kernels(VOCAB)
 
 
-@pytest.mark.parametrize("backend", ["torch"], indirect=True)
-def test_a_310p_sorts_no_whole_row_and_never_scatters(backend):
-    logits, sort, lengths = tied(len(ROWS), 32_000).half().to(DEVICE), torch.Tensor.sort, []
-
-    def note(values, **options):
-        lengths.append(values.shape[1])
-        assert values.is_floating_point()
-        return sort(values, **options)
-
-    planned = plan.make(options_of([*ROWS.values()], 32_000), 32_000, DEVICE)
-    with Record("310p") as record, mock.patch.object(torch.Tensor, "sort", note):
-        tokens = ops.sample(logits, planned, torch.int32)
-        for mode in ("raw_logprobs", "processed_logprobs"):
-            ops.score(logits, logits, planned, tokens, 5, mode)
-    assert max(lengths) < 2000
-    assert "scatter_" not in {call.operator for call in record.calls}
+@KERNELS_ONLY
+@pytest.mark.parametrize("runner", ["v1", "v2"])
+def test_the_warm_up_launches_every_kernel_and_draws_no_random_number(backend, runner, mocker):
+    launched, before = mocker.spy(Launcher, "__call__"), torch.get_rng_state()
+    warm_up.launch_everything.__wrapped__(runner, VOCAB, torch.float16, DEVICE)
+    names = {call.args[0]._kernel.fn.__name__ for call in launched.call_args_list}
+    own = {"describe_v1", "widen"} if runner == "v1" else {"describe_v2"}
+    assert names == {"scan", "draw", "keep", "score", "accept", *own}
+    assert torch.get_rng_state().equal(before)
 
 
-@pytest.mark.parametrize("mode", ["raw_logprobs", "processed_logprobs"])
-def test_a_step_never_waits_for_the_device(backend, mode, mocker):
-    """A tensor on this device has no values, so any look at one raises an error."""
-    mocker.patch.object(Launcher, "__call__")
-    mocker.patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor)
-    mocker.patch("ascend_patches.device.launch._cores_of", return_value=4)
-    logits = torch.empty(len(ROWS), VOCAB, device="meta")
-    planned = plan.make(options_of([*ROWS.values()], VOCAB), VOCAB, logits.device)
-    tokens = ops.sample(logits, planned, torch.int32)
-    ids, _, _ = ops.score(logits, logits, planned, tokens, 5, mode)
-    layout = drafts.layout(np.array([4, 4]), np.array([0, 4]), 5, logits.device)
-    assert (ids.shape, drafts.accept(tokens, tokens, layout).shape) == ((10, 6), (2, 5))
-    with pytest.raises(NotImplementedError):
-        tokens.tolist()
-
-
-@pytest.mark.parametrize("backend", ["triton"], indirect=True)
-@pytest.mark.parametrize(
-    ("kernel", "argument"),
-    [("pick_token", 5), ("try_tokens", 9), ("report_logprobs", 7), ("report_logprobs", 0)],
-    ids=["a narrow token", "a wide token", "a logprob", "a write to the logits"],
-)
-def test_the_self_check_finds_a_kernel_that_spoils(backend, kernel, argument):
-    def spoil(tensor, launch):
-        tensor[0].add_(1)
-
-    with sabotaged(spoil, kernel=kernel, argument=argument), pytest.raises(AssertionError):
-        check.compare_draws(VOCAB, torch.float32, DEVICE)
+@pytest.mark.skipif(ON_GPU, reason="the record tells the device from the host on a CPU only")
+@pytest.mark.parametrize("chip", ["910b", "310p"])
+def test_torch_stays_on_the_ai_core_and_its_warm_up_calls_every_operator(chip, mocker):
+    mocker.patch.multiple(runtime, profile=PROFILES[chip], passed_over={"step"})
+    mocker.patch.multiple(empty_rows, _waiting=[])
+    logits, options = tied(22 * len(ALL), 12_803).half(), options_of(ALL * 22, 12_803)
+    with Record(chip) as warming:
+        warm_up.call_everything.__wrapped__(12_803, torch.float16, DEVICE)
+    for mode in ("raw_logprobs", "processed_logprobs"):
+        with Record(chip) as step:
+            drawn = rows_for(logits, options, np.array([0, 5]), np.arange(200))
+            rows.sample(drawn, best_of, 20, mode)
+        assert (step.off_the_core(), step.waits) == (set(), [])
+        assert {call.operator for call in step.calls} <= {call.operator for call in warming.calls}

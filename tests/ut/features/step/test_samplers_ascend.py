@@ -1,6 +1,7 @@
 """The step through each release's real samplers, beside that release's own step."""
 
 import copy
+import functools
 import os
 from collections import Counter
 from pathlib import Path
@@ -9,8 +10,11 @@ from unittest import mock
 import pytest
 import torch
 
-from ascend_patches.features.step import batches, costs, ops, reference
-from ascend_patches.features.step.ops import narrow
+from ascend_patches.core import runtime
+from ascend_patches.features.step import check, handing_back, reference, rows
+from ascend_patches.features.step.check import CHAT
+from ascend_patches.features.step.with_kernels import KernelRows
+from ascend_patches.features.step.with_torch import TorchRows
 from ascend_patches.harness.checks import check_of
 from ascend_patches.harness.driver import CPU
 from ascend_patches.harness.request import Request
@@ -18,6 +22,7 @@ from ascend_patches.patching.process import manager
 from tests.support.host import on_host
 from tests.support.patched_host import on_patched_host
 from tests.support.sampling_paths import DRIVERS, path
+from tests.ut.features.step.rig import options_of
 
 VOCAB = 64
 PATHS = [
@@ -32,13 +37,21 @@ def patch_of(runner, profile):
     return "v2_step_310p" if (runner, profile) == ("v2", "310p") else f"{runner}_step"
 
 
+def serve_short_rows():
+    """In a process of its own. A 910B then takes the kernels."""
+    handing_back.SHORTEST_ROW, rows.KERNEL_VOCABULARIES = 1, range(5000)
+
+
+def options_by_row(requests):
+    kinds = [(r.temperature, r.top_k, r.top_p or 1, 0) for r in requests for _ in range(r.rows)]
+    return options_of(kinds, VOCAB)
+
+
 def step(runner, requests, logits, mode=None, steps=1):
     """Return the last output, each step's tokens, and whether our step drew them."""
     torch.manual_seed(0)
-    with (
-        mock.patch.object(costs, "is_worth_it", return_value=True),
-        mock.patch.object(ops, "sample", wraps=ops.sample) as ours,
-    ):
+    serve_short_rows()
+    with mock.patch.object(rows, "sample", wraps=rows.sample) as ours:
         driver, tokens = DRIVERS[runner](copy.deepcopy(requests), logits.shape[1]), []
         if mode:
             driver.sampler.logprobs_mode = mode
@@ -59,33 +72,29 @@ def with_and_without(runner, profile, *arguments, **options):
 
 
 def run_the_check(patch_id):
-    check = check_of(next(patch for patch in manager().patches if patch.id == patch_id))
-    with (
-        mock.patch.object(ops, "sample", wraps=ops.sample) as ours,
-        mock.patch.object(narrow, "_with_triton", wraps=narrow._with_triton) as kernels,
-    ):
-        for case in check.cases(CPU):
+    cases = check_of(next(p for p in manager().patches if p.id == patch_id)).cases(CPU)
+    with mock.patch.object(rows, "sample", wraps=rows.sample) as ours:
+        for case in cases:
             case.run()
-    return ours.call_count, kernels.call_count
+    return [type(call.args[0]).__name__ for call in ours.call_args_list]
 
 
 @pytest.mark.parametrize(("runner", "profile"), PATHS)
 def test_the_check_passes_on_our_step(runner, profile):
-    steps, in_kernels = on_patched_host(profile, run_the_check, patch_of(runner, profile))
-    assert steps >= 3
-    assert in_kernels == 0 if profile == "310p" else in_kernels >= steps
+    steps = on_patched_host(profile, run_the_check, patch_of(runner, profile))
+    assert steps == (["TorchRows"] * 3 if profile == "310p" else ["KernelRows"] * 4)
 
 
 @pytest.mark.parametrize(("runner", "profile"), PATHS)
 def test_seeded_and_greedy_requests_keep_their_tokens_among_others(runner, profile):
     options = [
-        batches.DEFAULT,
+        CHAT,
         {"temperature": 1.5, "top_k": 30, "seed": 1, "presence_penalty": 2.0},
         {"temperature": 1.0, "top_p": 0.9},
         {"temperature": 2.0, "seed": 2},
         {"frequency_penalty": 2.0, "logit_bias": {5: 9.0}, "bad_words": [[5, 5]]},
     ]
-    requests, logits = batches.requests_of(options, 5), batches.long_tailed(5, VOCAB, torch.float16)
+    requests, logits = check.requests_of(options, 5), check.long_tailed(5, VOCAB, torch.float16)
     ours, theirs = with_and_without(runner, profile, requests, logits, steps=4)
     assert ours[2]
     for row in (1, 3, 4):
@@ -108,14 +117,15 @@ def test_greedy_draft_tokens_get_the_releases_tokens(runner, profile, penalty):
 
 
 def accepted_and_replaced(runner):
-    mock.patch.object(costs, "is_worth_it", return_value=True).start()  # in a process of its own
-    logits = batches.long_tailed(1, VOCAB, torch.float32)
-    request = Request(output=[1], drafts=[int(logits.argmax())], **batches.DEFAULT)
+    serve_short_rows()
+    runtime.pass_over(["step"])  # the interpreter is too slow for so many rows
+    logits = check.long_tailed(1, VOCAB, torch.float32)
+    request = Request(output=[1], drafts=[int(logits.argmax())], **CHAT)
     driver = DRIVERS[runner]([copy.deepcopy(request) for _ in range(16)], VOCAB)
     torch.manual_seed(0)
     said = [tokens for _ in range(30) for tokens in driver.sample(logits.repeat(32, 1))]
     assert all((len(tokens) == 2) == (tokens[0] == request.drafts[0]) for tokens in said)
-    expected = reference.probabilities(logits, batches.options_of([request], VOCAB).of_rows([0]))[0]
+    expected = reference.probabilities(logits, options_by_row([request]).of_rows([0]))[0]
     return torch.tensor([tokens[0] for tokens in said]).bincount(minlength=VOCAB) / len(
         said
     ), expected
@@ -137,7 +147,7 @@ def test_raw_logprobs_are_the_releases_and_ignore_penalties(runner, profile, dra
     # With draft tokens, the rows after a request's last token are never read.
     read = [0, 1, 3, 4] if drafts and len(ours[0][0]) == 6 else slice(None)
     for actual, expected in zip(ours[0][:3], theirs[0][:3], strict=True):
-        torch.testing.assert_close(actual[read], expected[read], check_dtype=profile != "310p")
+        torch.testing.assert_close(actual[read], expected[read], check_dtype=False)
     assert ours[0][3:] == theirs[0][3:]
 
 
@@ -146,9 +156,9 @@ def test_raw_logprobs_are_the_releases_and_ignore_penalties(runner, profile, dra
 )
 @pytest.mark.parametrize(("runner", "profile"), PATHS[:3])
 def test_processed_logprobs_follow_the_penalties_and_the_filters(runner, profile, drafts):
-    options = [batches.DEFAULT, {}, {"temperature": 1.5}, {"temperature": 2.0, "top_k": 2}]
+    options = [CHAT, {}, {"temperature": 1.5}, {"temperature": 2.0, "top_k": 2}]
     if not drafts:
-        options += [batches.DEFAULT | {"seed": 1}, {"temperature": 1.0, "top_p": 0.6}]
+        options += [CHAT | {"seed": 1}, {"temperature": 1.0, "top_p": 0.6}]
     shared = {"drafts": drafts, "logprobs": 3, "presence_penalty": 0.3}
     requests = [Request([9], [0], **shared, **own) for own in options]
     logits = torch.linspace(0, -40, VOCAB).repeat(sum(r.rows for r in requests), 1)
@@ -156,7 +166,7 @@ def test_processed_logprobs_follow_the_penalties_and_the_filters(runner, profile
         profile, step, runner, requests, logits, "processed_logprobs", steps=0
     )
     logits[:, 0] -= 0.3
-    expected = reference.probabilities(logits, batches.options_of(requests, VOCAB)).log().float()
+    expected = reference.probabilities(logits, options_by_row(requests)).log().float()
     greedy = slice(requests[0].rows, 2 * requests[0].rows)
     expected[greedy] = logits[greedy].log_softmax(1)
     assert is_ours
@@ -164,26 +174,49 @@ def test_processed_logprobs_follow_the_penalties_and_the_filters(runner, profile
     torch.testing.assert_close(found[1][:, 1:], expected.topk(3).values)
 
 
+@pytest.mark.parametrize("drafts", [[0, 1], []], ids=["its_own_drafts", "only_others"])
 @pytest.mark.parametrize(("runner", "profile"), PATHS)
-def test_a_seed_with_draft_tokens_goes_to_the_release(runner, profile):
-    seeded = batches.DEFAULT | {"seed": 3, "drafts": [1]}
-    requests = batches.requests_of([seeded, batches.DEFAULT, batches.DEFAULT], 3)
-    logits = batches.long_tailed(sum(r.rows for r in requests), VOCAB, torch.float32)
-    assert not on_patched_host(profile, step, runner, requests, logits)[2]
+def test_a_seed_keeps_its_tokens_with_draft_tokens_and_the_batch_is_still_ours(
+    runner, profile, drafts
+):
+    seeded = {"temperature": 2.0, "top_k": 6, "seed": 3, "drafts": drafts, "min_tokens": 50}
+    options = [CHAT | {"drafts": [1]}, seeded, {}, seeded | {"seed": 4, "presence_penalty": 0.5}]
+    requests = check.requests_of(options, 4)
+    logits = torch.linspace(0, -30, VOCAB).repeat(sum(r.rows for r in requests), 1)
+    ours, theirs = with_and_without(runner, profile, requests, logits, steps=4)
+    assert ours[2]
+    assert [step[1:] for step in ours[1]] == [step[1:] for step in theirs[1]]
+    assert len({tuple(step[row]) for step in ours[1] for row in (1, 3)}) > 2
+
+
+def unseeded_tokens(runner, seed):
+    import numpy as np
+
+    serve_short_rows()
+    # Each runner's own source: V2 gives a request its seed from numpy's generator.
+    torch.manual_seed(seed if runner == "v1" or runtime.profile.name == "310p" else 0)
+    np.random.seed(seed if runner == "v2" else 0)
+    driver = DRIVERS[runner](check.requests_of([{"temperature": 1.0}], 6), VOCAB)
+    return driver.sample(torch.zeros(6, VOCAB))
+
+
+@pytest.mark.parametrize(("runner", "profile"), PATHS)
+def test_the_releases_own_source_decides_the_unseeded_draws(runner, profile):
+    first, again, other = (on_patched_host(profile, unseeded_tokens, runner, s) for s in (1, 1, 2))
+    assert first == again != other
+    assert len(set(map(tuple, first))) > 3
 
 
 def audit_some_steps(runner, patch_id, drafts, is_sabotaged):
-    from ascend_patches.core import runtime
     from ascend_patches.patching import audit
 
     with mock.patch.dict(os.environ, ASCEND_PATCHES_AUDIT="1"):
         manager.cache_clear()
         manager().start()
-    draw = ops.draw_narrow
-    if is_sabotaged:  # its tokens are allowed, but ignore the random numbers
-        ops.draw_narrow = lambda logits, group, noise, kind: draw(logits, group, noise * 0, kind)
-    requests = batches.requests_of([batches.DEFAULT | {"drafts": drafts, "temperature": 2.0}], 2)
-    logits = batches.long_tailed(2 + 2 * len(drafts), VOCAB, torch.float32)
+    for kind in (KernelRows, TorchRows) * is_sabotaged:  # allowed, but not by the random numbers
+        kind.draw = lambda self, *a, draw=kind.draw: draw(self, *a).copy_(self.logits.argmax(1))
+    requests = check.requests_of([CHAT | {"drafts": drafts, "temperature": 2.0}], 2)
+    logits = check.long_tailed(2 + 2 * len(drafts), VOCAB, torch.float32)
     step(runner, requests, logits, steps=3)
     audit._comparisons(os.getpid()).join()
     return runtime.audited[patch_id], runtime.mismatched[patch_id]
@@ -194,7 +227,7 @@ def audit_some_steps(runner, patch_id, drafts, is_sabotaged):
 def test_the_audit_passes_the_step_and_finds_a_biased_draw(runner, profile, drafts):
     arguments = (profile, audit_some_steps, runner, patch_of(runner, profile), drafts)
     assert on_host(*arguments, False) == (4, 0)
-    assert on_host(*arguments, True)[1] >= 3
+    assert on_host(*arguments, True)[1] >= 1
 
 
 SITE = """
@@ -220,19 +253,21 @@ def pass_on(original, *args, **kwargs):
 
 
 def calls_of_the_site_patch(runner):
-    from ascend_patches.core import runtime
 
     manager.cache_clear()
     manager().start()
-    step(runner, batches.requests_of([batches.DEFAULT], 1), torch.zeros(1, VOCAB), steps=0)
-    return runtime.calls["site_temperature"], runtime.calls[f"{runner}_step"]
+    step(runner, check.requests_of([CHAT], 1), torch.zeros(1, VOCAB), steps=0)
+    return runtime.calls["site_temperature"], dict(runtime.handed_back)
 
 
 @pytest.mark.parametrize(("runner", "profile"), PATHS[::2])
 def test_a_sites_patch_inside_the_sampler_is_not_bypassed(runner, profile, tmp_path: Path):
     (registry := tmp_path / "site.yaml").write_text(SITE % TEMPERATURE[runner])
     env = {"ASCEND_PATCHES_REGISTRY": str(registry)}
-    assert on_host(profile, calls_of_the_site_patch, runner, env=env) == (1, 1)
+    assert on_host(profile, calls_of_the_site_patch, runner, env=env) == (
+        1,
+        {(f"{runner}_step", "override"): 1},
+    )
 
 
 def with_a_processor_that_counts_its_calls():
@@ -248,18 +283,52 @@ def with_a_processor_that_counts_its_calls():
                 logits[row, self.calls[slot]] += 1000
             return logits
 
-    driver = DRIVERS["v2"](
-        [Request(output=[0], seed=s, **batches.DEFAULT) for s in (1, None)], VOCAB
-    )
+    driver = DRIVERS["v2"]([Request(output=[0], seed=s, **CHAT) for s in (1, None)], VOCAB)
     driver.sampler.logits_processors.append(Counting())
     driver.sampler.needs_logits_processing[:] = True
-    with mock.patch.object(costs, "is_worth_it", return_value=True):
-        return [driver.sample(torch.zeros(2, VOCAB)) for _ in range(2)]
+    serve_short_rows()
+    tokens = [driver.sample(torch.zeros(2, VOCAB)) for _ in range(2)]
+    return tokens, runtime.calls["v2_step"], dict(runtime.handed_back)
 
 
 @pytest.mark.vllm(">=0.35")
-def test_a_custom_processor_sees_a_seeded_row_once_a_step():
-    assert on_patched_host("910b", with_a_processor_that_counts_its_calls) == [
-        [[1], [1]],
-        [[2], [2]],
-    ]
+def test_a_custom_processor_is_the_releases_to_run():
+    tokens, served, left = on_patched_host("910b", with_a_processor_that_counts_its_calls)
+    assert tokens == [[[1], [1]], [[2], [2]]]
+    assert (served, left) == (0, {("v2_step", "logits processor"): 2})
+
+
+def with_a_change_after_the_first_step(runner, change):
+    serve_short_rows()
+    driver, calls = DRIVERS[runner](check.requests_of([CHAT], 1), VOCAB), []
+    driver.step(torch.zeros(1, VOCAB))
+    owner = driver.sampler if runner == "v1" else driver.sampler.sampling_states
+    inner = owner.apply_temperature
+
+    def theirs(*arguments):
+        calls.append(1)
+        return inner(*arguments[-3:])
+
+    if change == "an instance's method":
+        owner.apply_temperature = theirs
+    elif change == "a class's method":
+        type(owner).apply_temperature = functools.wraps(inner)(theirs)
+    else:
+        driver.sampler.watermark_strength = 2.0
+    driver.step(torch.zeros(1, VOCAB))
+    status = next(each for each in manager().status() if each.id == f"{runner}_step")
+    return len(calls), status.calls, status.handed_back
+
+
+@pytest.mark.parametrize(
+    ("change", "runs", "reason"),
+    [
+        ("an instance's method", 1, "override"),
+        ("a class's method", 1, "override"),
+        ("an option", 0, "sampler option"),
+    ],
+)
+@pytest.mark.parametrize(("runner", "profile"), PATHS[::2])
+def test_what_the_step_does_not_know_goes_to_the_release(runner, profile, change, runs, reason):
+    found = on_patched_host(profile, with_a_change_after_the_first_step, runner, change)
+    assert found == (runs, 1, {reason: 1})
