@@ -196,7 +196,7 @@ _RULES = {
     "repeat": _math("tile", _ALL),
     "repeat_interleave": Rule("index/repeat_interleave/op_api/repeat_interleave.cpp", _ALL),
     "constant_pad_nd": Rule("conversion/pad_v3/op_api/padv3.cpp", f"{_FLOATS} i32", "i8 bool"),
-    "roll": Rule("conversion/roll/op_api/roll.cpp", f"{_FLOATS} i8 u8 i32 bool"),
+    "roll": Rule("conversion/roll/op_api/roll.cpp", f"{_NUMBERS} bool", "i16"),
     "flip": Rule("index/reverse_v2/op_api/reverse_v2.cpp", "f32 f16 i16 i32 i64"),
     "add": _math("add", f"{_NUMBERS} bool"),
     "sub rsub": _math("sub", f"{_NUMBERS} bool"),

@@ -87,7 +87,7 @@ def replay_mrope(backend, is_compiled):
 
 @pytest.mark.parametrize("is_compiled", [False, True], ids=["eager", "compiled"])
 @pytest.mark.parametrize("backend", ["triton", "torch"])
-@pytest.mark.vllm_ascend(">=0.18")
+@pytest.mark.vllm_ascend(">=0.26")
 def test_mrope_rotates_by_the_positions_of_each_replay(backend, is_compiled):
     on_patched_host("910b", replay_mrope, backend, is_compiled)
 
