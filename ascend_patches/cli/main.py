@@ -14,8 +14,18 @@ from ascend_patches import __version__
 from ascend_patches.errors import PatchError
 from ascend_patches.patching import process
 
-_COMMANDS = ("status", "explain", "verify", "bench", "disable", "enable", "drift", "diagnose")
-_SHARED_MODULES = {"disable": "switch", "enable": "switch"}
+_COMMANDS = (
+    "status",
+    "explain",
+    "verify",
+    "bench",
+    "disable",
+    "enable",
+    "drift",
+    "diagnose",
+    "report",
+)
+_MODULES = {"disable": "switch", "enable": "switch", "report": "bug_report"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,8 +68,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name in _COMMANDS:
-        module = importlib.import_module(f"ascend_patches.cli.{_SHARED_MODULES.get(name, name)}")
-        summary = module.SUMMARY[name] if name in _SHARED_MODULES else module.SUMMARY
+        module = importlib.import_module(f"ascend_patches.cli.{_MODULES.get(name, name)}")
+        summary = module.SUMMARY[name] if isinstance(module.SUMMARY, dict) else module.SUMMARY
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("--json", action="store_true", help="print JSON instead of a table")
         module.add_arguments(command)
