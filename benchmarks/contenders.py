@@ -6,6 +6,7 @@ A new process imports this file before it has its settings: keep the imports her
 
 import atexit
 import gc
+import importlib
 import logging
 import multiprocessing
 import os
@@ -104,9 +105,8 @@ def start(who: str, release: str, device: str) -> None:
     elif who == "vllm":
         os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="", TORCHDYNAMO_DISABLE="1")
         provide("vllm._C_stable_libtorch")  # vLLM imports it wherever there is a GPU
-        from vllm.platforms import Platform
-
-        Platform.num_compute_units = classmethod(lambda *_: 1)  # its top-k kernel asks
+        # Its top-k kernel does not run in the interpreter, so it sorts.
+        importlib.import_module("vllm.v1.sample.ops.topk_topp_sampler").HAS_TRITON = False
     else:
         npu.install("910b")
     _start_worker(who, release, device)

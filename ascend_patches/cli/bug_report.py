@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -151,11 +152,11 @@ def _status_of(part: _Part, out: IO[bytes], log: IO[bytes]) -> int | None:
 def _lines_of(file: IO[bytes]) -> list[str]:
     """A long file loses its start, with the cut line, in which half a key could not be found."""
     start = file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
-    lines = file.read().decode(errors="replace").split("\n")[bool(start) :]
+    lines = file.read().decode(errors="replace").rstrip().split("\n")[bool(start) :]
     # A progress bar keeps its last state, as on a terminal.
-    return [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
+    return [line.rstrip().rpartition("\r")[2] for line in lines] if any(lines) else []
 
 
 def _block(lines: list[str]) -> str:
     """Indented, so that no text can end the block."""
-    return "".join(f"    {line}\n" for line in redact("\n".join(lines), os.environ).splitlines())
+    return textwrap.indent(redact("".join(f"{line}\n" for line in lines), os.environ), "    ")

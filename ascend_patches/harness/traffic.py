@@ -125,9 +125,10 @@ class Traffic(Passages):
         rows = (torch.arange(len(self.logits)) + self._turn) % len(self._pool)
         torch.index_select(self._pool, 0, rows.to(self._pool.device), out=self.logits)
         ended = np.flatnonzero(self._rng.random(self._leaving) < 1 / ANSWER).tolist()
+        kinds = self._rng.integers(len(self._options), size=len(ended)).tolist()
         return {
-            index: self._request(index, self._options[self._rng.integers(len(self._options))], 1)
-            for index in ended
+            index: self._request(index, self._options[kind], 1)
+            for index, kind in zip(ended, kinds, strict=True)
         }
 
     def next_step_with(self, options: Options) -> dict[int, Request]:
