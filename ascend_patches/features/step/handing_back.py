@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ascend_patches.core import runtime
 from ascend_patches.core.registry import loader
+from ascend_patches.features.step import rows
 from ascend_patches.patching import kept, process
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
@@ -17,6 +18,7 @@ Entry = TypeVar("Entry", bound=Callable[..., Any])
 BATCH, LOGPROBS, MEMORY, START = "unknown batch", "logprobs", "too many rows", "start"
 DRAFT_PROBABILITIES, PROCESSOR = "draft probabilities", "logits processor"
 OPTION, OVERRIDE, SHORT_ROWS = "sampler option", "override", "small vocabulary"
+NO_GAIN = "nothing to sort"
 
 MOST_LOGPROBS = 1024
 # A shorter row has nothing to gain. So other patches' small checks still reach the release's code.
@@ -117,12 +119,17 @@ def reason_in(*parts: Any, options: int = 1) -> str:
     return kept.of(parts[0], _Watch).reason(parts, options)
 
 
-def reason_of(rows: int, vocab: int, logits: Any, logprobs: int | None) -> str:
-    if logits.shape != (rows, vocab) or not rows or logits.stride(1) != 1:
+def reason_of(count: int, vocab: int, logits: Any, logprobs: int | None) -> str:
+    if logits.shape != (count, vocab) or not count or logits.stride(1) != 1:
         return BATCH
     if logprobs is not None and not 0 <= logprobs <= min(vocab, MOST_LOGPROBS):
         return LOGPROBS
     return SHORT_ROWS if vocab < SHORTEST_ROW else ""
+
+
+def gains_only_from_filters(vocab: int) -> bool:
+    """With no sort, the release takes fewer calls than torch, unless its noise is the host's."""
+    return not rows.uses_kernels(vocab) and runtime.profile.name != "310p"
 
 
 def _site_patches(patches: Iterable[Any]) -> list[str]:

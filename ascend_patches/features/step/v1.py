@@ -50,7 +50,10 @@ def forward(
     if args or kwargs:  # a part of a step that the release's rejection sampler has
         return original(self, logits, sampling_metadata, *args, **kwargs)
     step = _Step(self, sampling_metadata, logits)
-    if reason := step.reason():
+    reason, has_filter = step.reason(), any(t is not None for t in _tensors_of(step.metadata)[1:])
+    if not (reason or has_filter) and handing_back.gains_only_from_filters(logits.shape[1]):
+        reason = handing_back.NO_GAIN
+    if reason:
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, sampling_metadata)
     _, tokens, found = step.sample()

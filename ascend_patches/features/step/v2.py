@@ -24,7 +24,7 @@ from ascend_patches.patching import kept
 
 _PATCH = "v2_step"
 # What a slot's request asks for.
-_SCORED, _EDITED, _PENALISED, _SEEDED, _CHOSEN_IDS = 1, 2, 4, 8, 16
+_SCORED, _EDITED, _PENALISED, _SEEDED, _CHOSEN_IDS, _FILTERED = 1, 2, 4, 8, 16, 32
 # With draft tokens, vLLM sets so much aside for fp32 logits, and works in chunks.
 _MOST_BYTES = 1 << 30
 _is_rehearsal = False
@@ -80,10 +80,12 @@ def add_request(original: Any, self: Any, req_idx: int, *args: Any, **kwargs: An
         is_thinking = thinking and thinking.enabled and thinking.use_thinking_budget[req_idx]
         is_edited = bias.use_logit_bias[req_idx] or bad_words.num_bad_words.np[req_idx]
         is_seeded = states.seeds_set[req_idx] and states.temperature.np[req_idx] >= GREEDY_BELOW
+        has_filter = states.top_k.np[req_idx] < states.vocab_size or states.top_p.np[req_idx] < 1
         state.asked[req_idx] = (
             _SCORED * bool(states.num_logprobs[req_idx] >= 0)
             + _EDITED * bool(is_edited or is_thinking)
             + _PENALISED * bool(penalties.use_penalty[req_idx])
+            + _FILTERED * bool(has_filter)
             + _SEEDED * bool(is_seeded)
             + _CHOSEN_IDS * bool(self.logprob_token_ids_state.num_token_ids.np[req_idx])
         )
@@ -103,7 +105,10 @@ def rehearse(original: Any, *args: Any, **kwargs: Any) -> Any:
 @handing_back.counted_apart
 def call(original: Any, self: Any, logits: Tensor, input_batch: Any) -> Any:
     step = _Step(self, logits, input_batch)
-    if reason := step.reason(input_batch.num_reqs):
+    reason = step.reason(input_batch.num_reqs)
+    if not (reason or step.any & _FILTERED) and handing_back.gains_only_from_filters(logits.shape[1]):
+        reason = handing_back.NO_GAIN
+    if reason:
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch)
     drawn, tokens, found = step.sample(step.release)

@@ -42,14 +42,13 @@ _VARYING = ["sources", "slots", "rows"]
 
 @triton.jit
 def _by_tries(
-    raw, wide, said, bits, about, edits, maxima, scanned, top, scale, least,
+    raw, wide, said, bits, about, edits, maxima, scanned, top, scale, least, top_p, first, second,
     VOCAB: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """Draw a block by its mass, and a token in it. Outside the nucleus, draw among its betters.
 
     `scanned` holds the masses of a row in which no token is under `least`.
     """
-    first, second, top_p = tl.load(about + FIRST), tl.load(about + SECOND), tl.load(about + TOP_P)
     key = ((first * 16777216).to(tl.int64) << 24) + (second * 16777216).to(tl.int64)
     nucleus, token, least_id, tries = 0.0, 0.0, 0.0, 0
     while tries < _TRIES:
@@ -85,35 +84,34 @@ def draw(
             logits, stride, edited, sources, counts, prompted, slots, table, row, VOCAB
         )
         maxima = figures(stats, row, MAXIMA, VOCAB, BLOCK, BLOCKS)
-        top, temperature, token = tl.max(maxima), tl.load(about + TEMPERATURE), 0.0
-        if (temperature == 0) | (top < LOWEST):
-            blocks = tl.arange(0, BLOCKS).to(tl.float32)
-            block = block_at(tl.min(tl.where(maxima == top, blocks, BLOCKS * 1.0)), VOCAB, BLOCK)
-            logits_there = read(raw, wide, said, bits, about, edits, block, VOCAB, BLOCK)
-            token = tl.min(tl.where(logits_there == top, ids_of(block, BLOCK), VOCAB * 1.0))
-        else:
-            scale, top_k = 1 / temperature, tl.load(about + TOP_K)
-            floor = tl.maximum(top + tl.load(about + MARGIN), LOWEST)
-            _, ids, before, mass = candidates(
-                raw, wide, said, bits, about, edits, maxima, top, scale, floor, top_k,
-                tl.load(about + TOP_P), VOCAB, BLOCK,
-            )  # fmt: skip
-            if mass > 0:
-                places = tl.arange(0, LANES).to(tl.float32)
-                place = tl.max(tl.where(before <= tl.load(about + FIRST) * mass, places, 0.0))
-                token = tl.sum(tl.where(places == place, ids, 0.0))
-            else:
-                if top_k < VOCAB:
-                    floor, unused = threshold(
-                        raw, wide, said, bits, about, edits, maxima, top, 0.0, floor, top_k, 0.0,
-                        VOCAB, BLOCK,
-                    )  # fmt: skip
-                masses = figures(stats, row, MASSES, VOCAB, BLOCK, BLOCKS)
-                masses = tl.where(masses > 0, masses * tl.exp((maxima - top) * scale), 0.0)
-                token = _by_tries(
-                    raw, wide, said, bits, about, edits, maxima, tl.where(floor > LOWEST, 0.0, masses),
-                    top, scale, floor, VOCAB, BLOCK,
+        top, temperature = tl.max(maxima), tl.load(about + TEMPERATURE)
+        # A greedy row draws among its best tokens, with random numbers of 0: the lowest id.
+        scale = 1 / tl.where(temperature > 0, temperature, 1.0)
+        top_k = tl.where(temperature > 0, tl.load(about + TOP_K), VOCAB * 1.0)
+        top_p = tl.where(temperature > 0, tl.load(about + TOP_P), 1.0)
+        first, second = tl.load(about + FIRST), tl.load(about + SECOND)
+        first, second = tl.where(temperature > 0, first, 0.0), tl.where(temperature > 0, second, 0.0)
+        floor = tl.maximum(top + tl.where(temperature > 0, tl.load(about + MARGIN), 0.0), LOWEST)
+        _, ids, before, mass = candidates(
+            raw, wide, said, bits, about, edits, maxima, top, scale, floor, top_k, top_p,
+            VOCAB, BLOCK,
+        )  # fmt: skip
+        places = tl.arange(0, LANES).to(tl.float32)
+        place = tl.max(tl.where(before <= first * mass, places, 0.0))
+        token = tl.sum(tl.where(places == place, ids, 0.0))
+        if (mass == 0) & (top > LOWEST):
+            if top_k < VOCAB:
+                floor, _rest = threshold(
+                    raw, wide, said, bits, about, edits, maxima, top, 0.0, floor, top_k, 0.0,
+                    VOCAB, BLOCK,
                 )  # fmt: skip
+            masses = figures(stats, row, MASSES, VOCAB, BLOCK, BLOCKS)
+            is_known = (masses > 0) & (floor <= LOWEST)
+            token = _by_tries(
+                raw, wide, said, bits, about, edits, maxima,
+                tl.where(is_known, masses * tl.exp((maxima - top) * scale), 0.0),
+                top, scale, floor, top_p, first, second, VOCAB, BLOCK,
+            )  # fmt: skip
         tl.store(about + BEST, top)
         tl.store(tokens + row, clamp(token.to(tl.int32), 0, VOCAB - 1).to(tokens.dtype.element_ty))
 

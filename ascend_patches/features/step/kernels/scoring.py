@@ -31,7 +31,9 @@ def score(
     for row in range(tl.program_id(0), rows, tl.num_programs(0)):
         raw, out = logits + tl.cast(row, tl.int64) * stride, row * (count + 1)
         if tl.load(table + row * WIDTH + SCORED) > 0:
-            part = tl.where((is_raw != 0) & is_drawn_raw(table + row * WIDTH, VOCAB), 0, RAW)
+            part = RAW * 1
+            if (is_raw != 0) & is_drawn_raw(table + row * WIDTH, VOCAB):
+                part = 0
             left = figures(stats, row, part + MAXIMA, VOCAB, BLOCK, BLOCKS)
             masses = tl.maximum(figures(stats, row, part + MASSES, VOCAB, BLOCK, BLOCKS), 0.0)
             top = tl.max(left)
