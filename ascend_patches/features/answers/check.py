@@ -42,6 +42,14 @@ def _equal_texts(device: torch.device) -> None:
     assert_equal(list(choice["logprobs"]["top_logprobs"][0].values()), [logprob_of(best)])
 
 
+def _split_first_character(device: torch.device) -> None:
+    prompt = ids_of("<0xE9> <0xBC> <0xB9> s")
+    (result,) = Answering(_params(logprobs=0, prompt_logprobs=0), prompt).run([ids_of("s")])
+    (choice,) = front_end.completion_choices([(0, result)], logprobs=0, echo=True)
+    assert_equal(choice["logprobs"]["tokens"], ["", "", "鼹", "s", "s"])
+    assert_equal(choice["logprobs"]["text_offset"], [0, 0, 0, 1, 2])
+
+
 def _early_abort(device: torch.device) -> None:
     (result,) = Answering(_params()).run([[]], "abort")
     choices = front_end.completion_choices([(0, result)])
@@ -63,6 +71,7 @@ _CASES = {
         "a model with several end tokens": _several_end_tokens,
     },
     "logprob_text": {"a leading space": _leading_space, "tokens with one text": _equal_texts},
+    "first_token_text": {"a first character of three tokens": _split_first_character},
     "whole_streams": {"an abort before the first token": _early_abort},
     "api_options": {"null top_logprobs, and a default penalty": _null_top_logprobs},
 }

@@ -1,7 +1,9 @@
 """The serving classes of the completions and chat routes, fed by a real OutputProcessor."""
 
 import asyncio
+import copy
 import functools
+import itertools
 import tempfile
 import traceback
 from pathlib import Path
@@ -42,7 +44,9 @@ def run_all():
 @functools.cache
 def results(patched):
     """One process for all of them, since importing the routes takes seconds."""
-    without = [] if patched else ["api_options", "logprob_text", "whole_streams"]
+    without = (
+        [] if patched else ["api_options", "first_token_text", "logprob_text", "whole_streams"]
+    )
     return on_patched_host("910b", run_all, without=without)
 
 
@@ -75,8 +79,8 @@ def model_config(folder, **options):
     return ModelConfig(folder, **options)
 
 
-def chat_choices(folder, steps, reason="length", **body):
-    from vllm.reasoning import ReasoningParserManager
+@functools.cache
+def chat_route(folder, parser):
     from vllm.tokenizers import get_tokenizer
 
     tokenizer, server = get_tokenizer(folder), mock.Mock(model_config=model_config(folder))
@@ -88,14 +92,23 @@ def chat_choices(folder, steps, reason="length", **body):
         response_role="assistant",
         chat_template=None,
         chat_template_content_format="auto",
-        reasoning_parser="deepseek_r1",
+        reasoning_parser=parser,
     )
     route.system_fingerprint = None
+    return route, tokenizer
+
+
+def chat_choices(folder, steps, reason="length", parser="deepseek_r1", **body):
+    from vllm.reasoning import ReasoningParserManager
+
+    route, tokenizer = chat_route(folder, parser)
     request = api_class("ChatCompletionRequest")(**CHAT, stream=True, **body)
-    arriving = front_end.arriving(deltas(steps, reason, [8], tokenizer, logprobs=0))
+    arriving = front_end.arriving(
+        deltas(steps, reason, [8], tokenizer, logprobs=0, stop=request.stop)
+    )
     rest = ["id", "model", [], tokenizer, SimpleNamespace()]
     if hasattr(route, "reasoning_parser_cls"):
-        rest.append(ReasoningParserManager.get_reasoning_parser("deepseek_r1")(tokenizer))
+        rest.append(ReasoningParserManager.get_reasoning_parser(parser)(tokenizer))
     return front_end.choices_of(route.chat_completion_stream_generator(request, arriving, *rest))
 
 
@@ -113,6 +126,43 @@ def test_a_streamed_chat_has_the_logprobs_of_tokens_that_a_parser_takes(patched)
     assert "".join(choice["delta"].get("content") or "" for choice in plain) == "w002w003"
     assert not any(choice.get("token_ids") for choice in plain)
     assert [t for choice in with_ids for t in choice.get("token_ids") or ()] == [997, 1, 998, 2, 3]
+
+
+@scenario
+def stops_beside_a_marker(folder):
+    """The steps and stop strings for which a stream differs from the whole answer."""
+    tokens = [tiny_model.THINK, 1, 2, tiny_model.END_THINK, 3, 4]
+    said, wrong = tiny_model.text(*tokens), []
+    stops = [[], ["never"], ["never, and a long one"], ["2</"], ["</think>"], ["nk>w0"], ["03w"]]
+    for parser, size, stop in itertools.product(("deepseek_r1", "qwen3"), (1, 2, 3, 6), stops):
+        steps = [tokens[at : at + size] for at in range(0, len(tokens), size)]
+        (whole,) = deltas([tokens], "length", [8], chat_route(folder, parser)[1], stop=stop)
+        text = said.partition(stop[0])[0] if stop else said
+        reasoning, _, content = text.removeprefix("<think>").partition("</think>")
+        ids, reason = whole.outputs[0].token_ids, whole.outputs[0].finish_reason
+        choices = chat_choices(
+            folder, steps, parser=parser, stop=stop, logprobs=True, return_token_ids=True
+        )
+        got = [
+            *(
+                "".join(c["delta"].get(key) or "" for c in choices)
+                for key in ("reasoning", "content")
+            ),
+            [token for c in choices for token in c.get("token_ids") or ()],
+            sum(len(c["logprobs"]["content"]) for c in choices if c["logprobs"]),
+            [c["finish_reason"] for c in choices if c["finish_reason"]],
+        ]
+        if got != [reasoning, content, ids, len(ids), [reason]]:
+            wrong.append((parser, size, stop, got))
+    return wrong
+
+
+@pytest.mark.parametrize("patched", [True, False])
+def test_a_reasoning_parser_splits_a_stream_as_it_splits_the_whole_text(patched):
+    wrong = result_of(stops_beside_a_marker, patched)
+    print(*wrong, sep="\n")
+    assert (wrong == []) == patched
+    assert any(stop == ["nk>w0"] for _, _, stop, _ in wrong) != patched
 
 
 @scenario
@@ -188,6 +238,36 @@ def characters(folder):
 @fixed_in("0.20")
 def test_the_tokens_of_a_character_join_up_to_it(patched):
     assert (result_of(characters, patched) == {"鼹鼠🙂s"}) == patched
+
+
+@scenario
+def first_characters(folder):
+    from vllm import SamplingParams
+
+    found = []
+    for tokenizer, flat in itertools.product(
+        (byte_level(), front_end.small_tokenizer()), (False, True)
+    ):
+        prompt = tokenizer.encode("鼹🙂s", add_special_tokens=False)
+        prompt = prompt[prompt[0] == ids_of("▁")[0] :]
+        params = SamplingParams(logprobs=1, prompt_logprobs=1, flat_logprobs=flat)
+        (result,) = Answering(params, prompt, prompt[1:2], tokenizer).run([prompt[-1:]])
+        echoed = front_end.completions_route()._create_completion_logprobs(
+            token_ids=prompt,
+            top_logprobs=[None, *list(result.prompt_logprobs)[1:]],
+            num_output_top_logprobs=1,
+            tokenizer=tokenizer,
+        )
+        assert echoed.token_logprobs[1:] == list(map(logprob_of, prompt[1:]))
+        assert echoed.text_offset == [len("".join(echoed.tokens[:n])) for n in range(len(prompt))]
+        found.append("".join(echoed.tokens))
+    return found
+
+
+@pytest.mark.vllm(">=0.15")
+@pytest.mark.parametrize("patched", [True, False])
+def test_a_prompts_first_character_is_whole_among_its_logprobs(patched):
+    assert [text == "鼹🙂s" for text in result_of(first_characters, patched)] == [patched] * 4
 
 
 @scenario
@@ -296,3 +376,54 @@ def test_the_servers_penalties_hold_unless_a_request_sets_its_own(patched):
     assert count == len(found)  # the two routes agree
     assert found.pop(("auto", False)) == ((1.5, 0.5) if patched else (0, 0))
     assert set(found.values()) == {(0, 0.5) if patched else (0, 0)}
+
+
+@scenario
+def unsent(folder):
+    """What the front end raises, how many requests it still holds, and how many it aborts."""
+    from vllm import SamplingParams
+    from vllm.v1.engine.async_llm import AsyncLLM
+    from vllm.v1.engine.output_processor import RequestOutputCollector
+    from vllm.v1.engine.parallel_sampling import ParentRequest
+    from vllm.v1.serial_utils import MsgpackEncoder
+
+    async def add(params, send):
+        answering, engine = Answering(params), object.__new__(AsyncLLM)
+        request, engine.output_processor = answering.request, answering.processor
+        call_with(answering.processor.abort_requests, request_ids=["0"], internal=True)
+        engine.engine_core = core = mock.AsyncMock(shutdown=mock.Mock())
+        core.resources.engine_dead, core.add_request_async.side_effect = False, send
+        engine.log_requests, engine.output_handler = False, None
+        queue = call_with(RequestOutputCollector, output_kind=params.output_kind, request_id="0")
+        parent = None
+        if params.n > 1:
+            parent = call_with(
+                ParentRequest, request=request, request_id="0", sampling_params=params
+            )
+        try:
+            for index in range(params.n):
+                child = copy.copy(request)
+                if parent:
+                    child.request_id, child.sampling_params = parent.get_child_info(index)
+                await engine._add_request(child, "", parent, index, queue)
+        except BaseException as error:
+            aborted = [
+                name for call in core.abort_requests_async.await_args_list for name in call.args[0]
+            ]
+            held = answering.processor.get_num_unfinished_requests()
+            return "vllm_xargs" in str(error), held, len(aborted)
+
+    huge = SamplingParams()
+    huge.extra_args = {"a": 2**64}
+    hang_up = [None, asyncio.CancelledError()]
+    return [
+        asyncio.run(add(huge, MsgpackEncoder().encode)),
+        asyncio.run(add(SamplingParams(n=3), hang_up)),
+    ]
+
+
+@pytest.mark.vllm("<0.32")
+@pytest.mark.parametrize("patched", [True, False])
+def test_a_request_that_is_not_sent_is_forgotten(patched):
+    right, leaked = [(True, 0, 1), (False, 0, 2)], [(False, 1, 0), (False, 2, 0)]
+    assert result_of(unsent, patched) == (right if patched else leaked)
