@@ -14,7 +14,7 @@ import torch
 from ascend_patches.core import runtime
 from ascend_patches.errors import summarise
 from ascend_patches.features.request_checks.errors import client_error
-from ascend_patches.features.structured_output import schemas
+from ascend_patches.features.structured_output import moving, schemas
 from ascend_patches.features.structured_output.errors import (
     FAILED,
     Uncompiled,
@@ -57,10 +57,10 @@ def route(original: Any, self: Any, request: Any) -> None:
         return
     options = request.sampling_params.structured_outputs
     name = chosen = options._backend
-    may_move = name == "xgrammar" and self.vllm_config.structured_outputs_config.backend == "auto"
     state = request.structured_output_request
-    if may_move and options.json and _is_better_with_guidance(state.structured_output_key[1]):
-        name = "guidance"
+    kind, source = key = state.structured_output_key
+    if name == "xgrammar" and options.json and (moved := _for_guidance(source)):
+        name, state.structured_output_key = "guidance", (kind, moved)
     failures = kept.of(self, _Backends).failures
     if name != "xgrammar" and name not in failures:
         options._backend = name
@@ -73,6 +73,7 @@ def route(original: Any, self: Any, request: Any) -> None:
                 "ascend_patches: %s. Only grammars that xgrammar takes are served.", failures[name]
             )
     options._backend = "xgrammar"  # even for a refusal: some back end must allocate the masks
+    state.structured_output_key = key
     original(self, request)
     if chosen != "xgrammar":
         state.grammar = as_grammar(Uncompiled(request, failures[name]))
@@ -83,16 +84,18 @@ def allow_mixed_backends(original: Any, initialized_backend: str, request_backen
 
 
 @functools.lru_cache(maxsize=256)
-def _is_better_with_guidance(schema: str) -> bool:
+def _for_guidance(source: str) -> str | None:
+    """The schema that guidance is to serve, if it enforces more of this one than xgrammar."""
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
     from vllm.v1.structured_output.backend_guidance import validate_guidance_grammar
 
     with suppress(Exception):  # guidance refuses it, or it is no JSON, which the compiler will say
-        if schemas.is_beyond_xgrammar(json.loads(schema)):
-            options = StructuredOutputsParams(json=schema)
+        if schemas.is_beyond_xgrammar(schema := json.loads(source)):
+            moving.rewrite(schema)
+            options = StructuredOutputsParams(json=json.dumps(schema))
             validate_guidance_grammar(SamplingParams(structured_outputs=options))
-            return True
-    return False
+            return options.json
+    return None
 
 
 def allocate_for_the_model(original: Any, self: Any, max_num_seqs: int) -> Any:

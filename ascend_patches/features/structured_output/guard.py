@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ascend_patches.core import runtime
+from ascend_patches.features.structured_output import verdict
 from ascend_patches.features.structured_output.errors import FAILED, Uncompiled, as_grammar
 from ascend_patches.patching import kept
 
@@ -72,7 +73,9 @@ class Guarded:
             self._not_text -= _spelled_in(source, stops, tokenizer)
         elif params.skip_special_tokens:
             self._not_text |= _special_ids(backend)
-        self._read = 0  # tokens that the back end has taken
+        self._tokenizer, self._judge = tokenizer, verdict.judge_for(params.structured_outputs.json)
+        self._taken: list[int] = []  # by the back end
+        self._read = 0  # how many those are
         self._masked = -1  # `_read` at the last mask
         # The values of `_read` at which the text can go on only with a stop id.
         self._cornered: set[int] = set()
@@ -116,9 +119,10 @@ class Guarded:
                 pass
             elif token in self._ends:
                 if self._may_end_with(token):
-                    self._ended = True
+                    self._end()
                     break
             elif self._take(request_id, token):
+                self._taken.append(token)
                 self._read += 1
                 continue
             if self._read > self._masked:
@@ -136,6 +140,13 @@ class Guarded:
         if count:
             self._grammar.rollback(count)
             self._read -= count
+            del self._taken[-count:]
+
+    def _end(self) -> None:
+        self._ended = True
+        is_judged = self._read not in self._cornered  # or else the client's own stop cuts the text
+        if self._judge and is_judged and (fault := self._judge(self._taken, self._tokenizer)):
+            self._failed, self._request.stop_reason = True, FAILED + fault
 
     def _take(self, request_id: str, token: int) -> bool:
         if token < 0 or token in self._not_text:

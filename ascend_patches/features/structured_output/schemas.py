@@ -1,7 +1,9 @@
-"""Finds the parts of a JSON schema that xgrammar takes without an error, and does not enforce."""
+"""Finds the parts of a JSON schema that a back end takes without an error, and does not enforce."""
 
 from collections.abc import Iterator
 from typing import Any
+
+Part = dict[str, Any]
 
 _LENGTHS = {"minLength", "maxLength"}
 _PATTERNS = {"pattern", "format"}
@@ -12,18 +14,41 @@ _LIMITS = {
     *("minItems", "maxItems", "minProperties", "maxProperties", "required"),
 }
 # xgrammar reads nothing that stands beside one of these.
-_READ_ALONE = {"$ref", "allOf", "anyOf", "oneOf", "enum"}
-_NAMED_SCHEMAS = {"properties", "$defs", "definitions"}
-_SCHEMAS = {"items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf"}
+_READ_ALONE = {"$ref", "allOf", "anyOf", "oneOf", "enum", "const"}
+_SHAPES = {"properties", "additionalProperties", "items", "prefixItems"}
+# xgrammar ignores these, and guidance refuses them.
+IN_NO_BACK_END = {
+    *("not", "if", "then", "else", "dependencies", "dependentRequired", "dependentSchemas"),
+    *("uniqueItems", "contains", "minContains", "maxContains"),
+}
+# Each back end follows these only in part, or only in some releases.
+_DOUBTFUL = {
+    *(_LIMITS - {"required", "format"}),
+    *IN_NO_BACK_END,
+    *("oneOf", "patternProperties", "propertyNames", "unevaluatedItems"),
+}
+_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_SCHEMAS = {
+    *("items", "prefixItems", "additionalProperties", "propertyNames", "contains"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+}
 
 
 def is_beyond_xgrammar(schema: Any) -> bool:
-    return any(map(_is_ignored, _parts(schema)))
+    return any(map(_is_ignored, parts(schema)))
 
 
-def _is_ignored(part: dict[str, Any]) -> bool:
+def may_be_broken(schema: Any) -> bool:
+    """Tell whether a text that fits the schema's grammar can fail the schema."""
+    return any(not _DOUBTFUL.isdisjoint(part) or _is_ignored(part) for part in parts(schema))
+
+
+def _is_ignored(part: Part) -> bool:
     if isinstance(part.get("allOf"), list) and len(part["allOf"]) > 1:
         return True
+    if not _READ_ALONE.isdisjoint(part):
+        beside = (_LIMITS | _SHAPES | _READ_ALONE).intersection(part)
+        return len(beside) > 1 and beside != {"enum", "const"}  # pydantic may write both
     if _LIMITS.isdisjoint(part):
         return False
     has_one_type = isinstance(part.get("type"), str) or "properties" in part or "items" in part
@@ -31,13 +56,12 @@ def _is_ignored(part: dict[str, Any]) -> bool:
     described = properties if isinstance(properties, dict) else {}
     return (
         not has_one_type
-        or not _READ_ALONE.isdisjoint(part)
         or not (_LENGTHS.isdisjoint(part) or _PATTERNS.isdisjoint(part))
         or (isinstance(required, list) and not described.keys() >= set(map(str, required)))
     )
 
 
-def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+def parts(schema: Any) -> Iterator[Part]:
     """Only real subschemas: a property may be named "pattern", and a `const` may hold anything."""
     left = [schema]
     while left:

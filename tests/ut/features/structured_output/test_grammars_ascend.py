@@ -10,6 +10,7 @@ from functools import partial
 from unittest import mock
 
 from ascend_patches.features.structured_output import grammar_cases as cases
+from ascend_patches.features.structured_output import verdict
 from ascend_patches.features.structured_output.grammar_cases import END, EOS, ROLE, Server
 from tests.e2e.engines import release_is
 from tests.support.patched_host import on_patched_host
@@ -75,7 +76,81 @@ def schema(schema, right, wrong):
     return partial(cases.enforced, {"json": schema}, json.dumps(right), json.dumps(wrong))
 
 
+def outcome(schema, value, backend="auto"):
+    """What becomes of an answer: the masks rule it out, it is refused at its end, or it is served."""
+    server = Server(backend)
+    request = server.admit({"json": schema})
+    if not server.say(request, [*json.dumps(value).encode(), EOS]):
+        return "masked"
+    return (
+        "refused"
+        if "was not followed" in str(request.stop_reason)
+        else request.stop_reason or "served"
+    )
+
+
+def outcomes(schema, backend="auto", **values):
+    def case():
+        got = {want: [outcome(schema, x, backend) for x in xs] for want, xs in values.items()}
+        assert got == {want: [want] * len(xs) for want, xs in values.items()}
+
+    return case
+
+
+def judged(schema, text):
+    server = Server()
+    return verdict.judge_for(schema)([*text.encode()], server.tokenizer)
+
+
+def the_check_fetches_nothing_and_gives_up_in_time():
+    slow = "^(a|a)+$"
+    chain = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
+    with (
+        mock.patch("urllib.request.urlopen") as fetch,
+        mock.patch.object(verdict, "_MOST_SECONDS", 0.02),
+    ):
+        for schema, value in [
+            ({"not": {"$ref": "file:///schema.json"}}, 1),
+            ({"not": {"$ref": "#"}}, 1),
+            ({"pattern": slow}, "a" * 50 + "b"),
+            ({"patternProperties": {slow: {}}, "additionalProperties": False}, {"a" * 50 + "b": 1}),
+            ({"$ref": "#/$defs/0", "$defs": chain | {"40": {}}}, 1),
+        ]:
+            assert judged(schema, json.dumps(value)) is None
+    assert not fetch.called
+
+
+def the_check_knows_patterns_of_keys_and_old_drafts():
+    keys = {
+        "properties": {"b": {}},
+        "patternProperties": {"^a": NUMBER},
+        "additionalProperties": NULL,
+    }
+    old = {"minimum": 0, "exclusiveMinimum": True, "dependencies": {"a": ["b"]}}
+    for schema, right, wrong in [
+        (keys, ['{"ab": 1, "b": 2, "c": null}'], ['{"ab": null}', '{"c": 1}']),
+        (old, ["0.5", '{"a": 1, "b": 1}'], ["0", '{"a": 1}']),
+    ]:
+        assert [text for text in right + wrong if judged(schema, text)] == wrong
+
+
+def an_object(**properties):
+    return {"type": "object", "properties": properties}
+
+
 NUMBER, NULL = {"type": "integer"}, {"type": "null"}
+SHORT, A, AB = {"type": "string", "pattern": "^a+$", "maxLength": 2}, {"a": 1}, {"a": 1, "b": 2}
+TREE = {
+    "$ref": "#/$defs/node",
+    "$defs": {"node": an_object(s=SHORT, next={"anyOf": [{"$ref": "#/$defs/node"}, NULL]})},
+}
+MERGED = {
+    "allOf": [
+        {"$ref": "#/$defs/base"},
+        an_object(x=an_object(b=NUMBER)) | {"required": ["x", "y"]},
+    ],
+    "$defs": {"base": an_object(x=an_object(a=NUMBER))},
+}
 DEEP = '{"type": "array", "items":' * 2000 + "{}" + "}" * 2000
 # The case, the releases on which it runs, and any on which it fails without the patches.
 # An empty range is all of them.
@@ -99,6 +174,75 @@ CASES = {
         "",
     ),
     "guidance refuses": (schema(NUMBER | {"enum": [7], "minimum": 5, "not": NULL}, 7, 8), ""),
+    "xgrammar is asked for": (
+        outcomes(SHORT, "xgrammar", served=["aa"], masked=["aaa"]),
+        "",
+        "<0.30",
+    ),
+    "a limit beside not": (
+        outcomes({"minimum": 5, "not": {"const": 7}}, served=[6], masked=[3], refused=[7]),
+        "",
+        "",
+    ),
+    "oneOf": (
+        outcomes({"oneOf": [NUMBER, {"type": "number", "maximum": 5}]}, served=[6], refused=[3]),
+        "",
+        "",
+    ),
+    "if": (
+        outcomes(
+            an_object(a=NUMBER, b=NUMBER)
+            | {"if": {"required": ["a"]}, "then": {"required": ["b"]}},
+            served=[AB, {"b": 2}],
+            refused=[A],
+        ),
+        "",
+        "",
+    ),
+    "keys beside anyOf": (
+        outcomes(
+            an_object(a=NUMBER) | {"anyOf": [an_object(b=NUMBER)]},
+            served=[AB],
+            masked=[{"a": None}, AB | {"c": 3}],
+        ),
+        "",
+        "",
+    ),
+    "a multiple of a fraction": (outcomes({"type": "number", "multipleOf": 0.1}, served=[0.3]), ""),
+    "no other keys": (
+        outcomes(
+            TREE,
+            served=[{"s": "a", "next": {"s": "aa"}}],
+            masked=[{"s": "aaa"}, {"s": "a", "b": 1}, {"next": {"b": 1}}],
+        ),
+        "",
+    ),
+    "keys that other parts name": (
+        outcomes(
+            MERGED,
+            served=[{"x": AB, "y": 1}],
+            masked=[{"x": AB | {"y": 1}, "y": 1}, {"x": A, "y": 1, "z": 1}],
+        ),
+        "",
+    ),
+    "no keys of another branch": (
+        outcomes(
+            {"anyOf": [an_object(a=NUMBER), an_object(b=NUMBER), SHORT]}, served=[A], masked=[AB]
+        ),
+        "",
+    ),
+    "keys that a schema allows": (
+        outcomes(
+            an_object(s=SHORT) | {"additionalProperties": NUMBER}, served=[A], masked=[{"a": None}]
+        ),
+        "",
+    ),
+    "no other items": (
+        outcomes({"type": "array", "prefixItems": [SHORT]}, served=[["a"]], masked=[["a", 1]]),
+        "",
+    ),
+    "the check's limits": (the_check_fetches_nothing_and_gives_up_in_time, ""),
+    "the check's keywords": (the_check_knows_patterns_of_keys_and_old_drafts, ""),
     "a deep schema": (partial(cases.refusal, {"json": DEEP}), "", "<0.32"),
     # Without the patch, this one ends the process.
     "NUL comes first": (partial(cases.enforced, {"regex": "\0?a"}, "a", "b"), "<0.27"),
