@@ -13,6 +13,7 @@ from ascend_patches.harness.checks import Case, Check, assert_equal, listed
 from ascend_patches.harness.driver import call_with
 from ascend_patches.harness.replacing import replaced
 from ascend_patches.harness.request import Request
+from ascend_patches.harness.runners import holds
 from ascend_patches.harness.v1 import V1Driver
 
 _REASONING = SimpleNamespace(
@@ -20,6 +21,13 @@ _REASONING = SimpleNamespace(
     reasoning_end_token_ids=[6],
     natural_reasoning_end_token_ids=[6],
     _ascend_ends=[[6], [7]],
+)
+_V2_ARGUMENTS = (
+    "expanded_idx_mapping",
+    "idx_mapping",
+    "idx_mapping_np",
+    "input_ids",
+    "expanded_local_pos",
 )
 _Table = dict[str, tuple[list[int], list[int], list[int]]]
 # The output, the draft tokens, and the step's tokens under a budget of 2.
@@ -32,10 +40,10 @@ _TOOL_CALLS: _Table = {
 
 def _driver(request: Request, device: torch.device) -> V1Driver:
     """A request with no budget comes second, and must be left alone."""
-    from vllm_ascend.ascend_config import get_ascend_config
+    from ascend_patches.features.thinking.v1 import place_of_the_config
 
     config = SimpleNamespace(reasoning_config=_REASONING)
-    with replaced(get_ascend_config(), "vllm_config", config):
+    with replaced(*place_of_the_config(), config):
         return V1Driver([request, Request([5], [0, 0, 0])], 8, device)
 
 
@@ -81,7 +89,6 @@ def _cases(device: torch.device) -> Iterator[Case]:
 def _compare_v2(device: torch.device) -> None:
     """One slot serves each request in turn."""
     from vllm.sampling_params import SamplingParams
-    from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext
     from vllm.v1.worker.gpu.sample.thinking_budget import ThinkingBudgetState
 
     def ints(values: Any) -> torch.Tensor:
@@ -96,8 +103,7 @@ def _compare_v2(device: torch.device) -> None:
         slots.total_len = SimpleNamespace(gpu=ints([len(output) + 1]))
         state.add_request(0, SamplingParams(thinking_token_budget=2))
         state.apply_staged_writes()
-        context = call_with(
-            LogitsContext,
+        given = dict[str, Any](
             expanded_idx_mapping=ints([0] * rows),
             idx_mapping=ints([0]),
             idx_mapping_np=np.array([0]),
@@ -106,7 +112,13 @@ def _compare_v2(device: torch.device) -> None:
             pos=None,
             seq_lens_upper_bound_np=None,
         )
-        state.apply(logits := _logits(rows, drafts, device), context)
+        if holds("v2_states_take_a_context"):
+            from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext
+
+            arguments = [call_with(LogitsContext, **given)]
+        else:
+            arguments = [given[name] for name in _V2_ARGUMENTS]
+        state.apply(logits := _logits(rows, drafts, device), *arguments)
         assert_equal({name: logits.argmax(1).tolist()}, {name: expected})
 
 

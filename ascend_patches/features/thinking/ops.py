@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -27,6 +27,13 @@ class Markers:
         self.start, self.forced = _text(start), _text(forced)
         self.ends = {self.forced, *map(_text, own_ends)}
         self.longest = max(map(len, (self.start, *self.ends)))
+
+    @classmethod
+    def of(cls, config: Any) -> "Markers":
+        """From vLLM's ReasoningConfig, and what `ends.note_own_ends` has left on it."""
+        tag = getattr(config, "natural_reasoning_end_token_ids", None)  # from vLLM 0.28
+        own_ends = filter(None, [tag, *getattr(config, "_ascend_ends", ())])
+        return cls(config.reasoning_start_token_ids, config.reasoning_end_token_ids, own_ends)
 
 
 class _Progress(NamedTuple):

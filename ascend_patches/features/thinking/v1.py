@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ascend_patches.features.thinking.ops import Budget, Markers, force
+from ascend_patches.harness.runners import holds
 
 
 class _Holder:
@@ -55,7 +56,7 @@ class _Holder:
 def add_request(original: Any, self: Any, request: Any) -> Any:
     holder, params = self.thinking_budget_state_holder, request.sampling_params
     if params and params.thinking_token_budget is not None and not isinstance(holder, _Holder):
-        self.thinking_budget_state_holder = _Holder(_markers(holder))
+        self.thinking_budget_state_holder = _Holder(_markers())
     return original(self, request)
 
 
@@ -78,11 +79,14 @@ def process_drafts(
     return logits
 
 
-def _markers(vllms_holder: Any) -> Markers:
-    if vllms_holder is not None:  # a vllm-ascend that has one keeps no configuration within reach
-        return Markers(vllms_holder.think_start_token_ids, vllms_holder.think_end_token_ids, ())
-    from vllm_ascend.ascend_config import get_ascend_config
+def _markers() -> Markers:
+    return Markers.of(getattr(*place_of_the_config()).reasoning_config)
 
-    config = get_ascend_config().vllm_config.reasoning_config
-    start, forced = config.reasoning_start_token_ids, config.reasoning_end_token_ids
-    return Markers(start, forced, getattr(config, "_ascend_ends", ()))
+
+def place_of_the_config() -> tuple[Any, str]:
+    """Where vllm-ascend keeps vLLM's configuration: an object, and a name."""
+    from vllm_ascend import ascend_config
+
+    if holds("ascend_config_holds_vllms"):
+        return ascend_config.get_ascend_config(), "vllm_config"
+    return ascend_config, "_INIT_VLLM_CONFIG"

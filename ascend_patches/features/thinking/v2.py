@@ -32,6 +32,15 @@ class _Ends:
     others: list[_OtherEnd] = dataclasses.field(default_factory=list)
 
 
+@dataclasses.dataclass
+class _Context:
+    expanded_idx_mapping: torch.Tensor
+    idx_mapping: torch.Tensor
+    idx_mapping_np: Any
+    input_ids: torch.Tensor
+    expanded_local_pos: torch.Tensor
+
+
 def init(original: Any, self: Any, req_states: Any, reasoning_config: Any) -> None:
     original(self, req_states, reasoning_config)
     tag = self.enabled and reasoning_config.natural_reasoning_end_token_ids
@@ -47,10 +56,12 @@ def apply_staged_writes(original: Any, self: Any) -> None:
     original(self)
 
 
-def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> None:
+def apply(original: Any, self: Any, logits: torch.Tensor, *args: Any) -> None:
+    """From vLLM 0.31 the arguments come in one context. Before, they are its fields, in order."""
     ends = kept.of(self, _Ends)
+    ctx = args[0] if len(args) == 1 else _Context(*args)
     if not (ends.others and self.use_thinking_budget[ctx.idx_mapping_np].any()):
-        original(self, logits, ctx)
+        original(self, logits, *args)
         return
     from vllm.v1.worker.gpu.sample import thinking_budget
 
@@ -79,4 +90,4 @@ def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> None:
             ctx = dataclasses.replace(ctx, input_ids=drafts)
     spared = copy.copy(self)
     spared.thinking_token_budget = SimpleNamespace(gpu=left)
-    original(spared, logits, ctx)
+    original(spared, logits, *([ctx] if len(args) == 1 else vars(ctx).values()))

@@ -1,5 +1,6 @@
 """What vLLM's own reasoning parsers take for the end of a thought."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -42,7 +43,7 @@ def test_a_parser_names_its_tag_and_any_tool_call_that_ends_a_thought():
     "patch",
     [
         pytest.param("v1_thinking_budget", marks=pytest.mark.vllm(">=0.21,<0.31")),
-        pytest.param("v2_thinking_budget", marks=pytest.mark.vllm(">=0.31")),
+        pytest.param("v2_thinking_budget", marks=pytest.mark.vllm(">=0.28")),
     ],
 )
 def test_a_budget_leaves_a_tool_call_alone(patch):
@@ -50,3 +51,23 @@ def test_a_budget_leaves_a_tool_call_alone(patch):
     assert calls
     assert not failed
     assert on_patched_host("910b", mismatches, patch, without=[patch])[0]
+
+
+def ends_of_the_v1_budget():
+    from vllm.config import DeviceConfig, VllmConfig
+    from vllm_ascend.ascend_config import init_ascend_config
+
+    from ascend_patches.features.thinking import check, v1
+
+    config = VllmConfig(device_config=DeviceConfig("cpu"), additional_config={"refresh": True})
+    config.reasoning_config = check._REASONING
+    init_ascend_config(config)
+    batch = SimpleNamespace(thinking_budget_state_holder=None)  # as on the 310P
+    request = SimpleNamespace(sampling_params=SimpleNamespace(thinking_token_budget=2))
+    v1.add_request(lambda *_: None, batch, request)
+    return sorted(ord(end) - 1 for end in batch.thinking_budget_state_holder._markers.ends)
+
+
+@pytest.mark.vllm_ascend(">=0.27")
+def test_the_v1_budget_finds_the_parsers_ends_where_later_releases_keep_the_configuration():
+    assert on_patched_host("910b", ends_of_the_v1_budget) == [6, 7]
