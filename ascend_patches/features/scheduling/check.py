@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -108,9 +109,19 @@ def _placeholder_cases(device: torch.device) -> Iterator[Case]:
     yield Case("the model does not see them", partial(_hide_placeholders, device))
 
 
+def _many_jobs() -> None:
+    name = "vllm_ascend.core.batch_job_aware_scheduler.BatchJobAwareScheduler"
+    scheduler = make_scheduler(scheduler_cls=name)
+    with suppress(RuntimeError):
+        for job in range(21):  # one more than the default of max_jobs
+            add(scheduler, f"#job_name[{job}]#", 1)
+    assert_equal(len(scheduler.waiting), 21)
+
+
 CHECKS = {
     "length_limit": Check(lambda _: [Case("an embedding of that length", _embed_whole_length)]),
     "draft_placeholders": Check(_placeholder_cases),
     "pause_and_reset": Check(_pause_cases),
     "waiting_requests": Check(lambda _: [Case("no room for one more adapter", _adapters)]),
+    "batch_jobs": Check(lambda _: [Case("one job more than max_jobs", _many_jobs)]),
 }

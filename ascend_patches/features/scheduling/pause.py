@@ -53,3 +53,12 @@ def wake_up(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         return original(self, *args, **kwargs)
     finally:
         del self.resume_scheduler
+
+
+def schedule_dynamic_batch(original: Any, self: Any) -> Any:
+    """This scheduler knows no pause, so the one that it extends serves during a pause."""
+    if self._pause_state.name == "UNPAUSED":
+        return original(self)
+    from vllm_ascend.core.scheduler_dynamic_batch import SchedulerDynamicBatch
+
+    return super(SchedulerDynamicBatch, self).schedule()

@@ -26,6 +26,7 @@ def run_check(patch):
         pytest.param("length_limit", marks=pytest.mark.vllm_ascend("<0.32")),
         pytest.param("draft_placeholders", marks=pytest.mark.vllm_ascend("<0.21")),
         pytest.param("pause_and_reset", marks=pytest.mark.vllm_ascend("<0.34")),
+        pytest.param("batch_jobs", marks=pytest.mark.vllm_ascend(">=0.35")),
         pytest.param("waiting_requests", marks=pytest.mark.vllm_ascend(">=0.18,<0.31")),
     ],
 )
@@ -90,6 +91,29 @@ def test_a_request_with_a_grammar_starts_under_vllm_ascends_schedulers(name):
     without = ["waiting_requests"]
     assert on_patched_host("910b", start_with_a_grammar, name, without=without) == (["b"], [])
     assert on_patched_host("910b", start_with_a_grammar, name) == (["b"], ["a"])
+
+
+def steps_in_each_state():
+    from vllm.v1.core.sched.interface import PauseState
+
+    sys.modules.setdefault("pandas", ModuleType("pandas"))
+    name = "vllm_ascend.core.scheduler_dynamic_batch.SchedulerDynamicBatch"
+    scheduler = make_scheduler(scheduler_cls=name, SLO_limits_for_dynamic_batch=-1)
+    add(scheduler, "running", 4)
+    steps = []
+    for state in ("UNPAUSED", "PAUSED_ALL", "PAUSED_NEW", "UNPAUSED"):
+        scheduler.set_pause_state(PauseState[state])
+        scheduler.update_from_output(step := scheduler.schedule(), result_of(step, 7))
+        steps.append(len(step.num_scheduled_tokens))
+        if len(steps) == 1:
+            add(scheduler, "waiting", 4)
+    return steps
+
+
+@pytest.mark.vllm_ascend(">=0.17,<0.24")
+def test_the_dynamic_batch_scheduler_obeys_a_pause():
+    assert on_patched_host("910b", steps_in_each_state, without=["pause_and_reset"]) == [1, 2, 2, 2]
+    assert on_patched_host("910b", steps_in_each_state) == [1, 0, 1, 2]
 
 
 def join_a_decode(length):
