@@ -34,6 +34,7 @@ conditions:
   ascend_ignores_async_outputs: {vllm_ascend: "<0.19"}
   # Our kernels stay off an unknown chip, but the release's run there, and so need their fixes.
   release_runs_its_kernels: {device: [910b, 910c, "950", "960", unknown, cuda]}
+  ascend_config_holds_vllms: {vllm_ascend: "<0.27"}
   v1_exists: {vllm: "<0.34"}
   v1_has_chosen_logprobs: {vllm: ">=0.20"}
   310p_v2_has_options: {vllm_ascend: ">=0.35", device: [310p]}
@@ -1273,24 +1274,27 @@ patches:
     symptom: >-
       With a reasoning or tool parser, a streamed chat has fewer logprobs than the whole answer. A
       stream that is aborted or fails before its first token ends with no finish reason. With `stop`
-      or `echo`, a streamed `text_offset` falls behind.
+      or `echo`, a streamed `text_offset` falls behind. With `stop` or draft tokens, a reasoning
+      parser repeats or drops streamed text, or lets a part of `</think>` through.
     why: >-
       vLLM skips a chunk with no text, whatever else it holds, and counts offsets in the text that
-      it has sent. The patch has those chunks sent, and counts in the tokens.
+      it has sent. The patch has those chunks sent, and counts in the tokens. It also gives the
+      parser each marker's id and text together, in a delta of their own.
     upstream: https://github.com/vllm-project/vllm/blob/v0.26.0/vllm/entrypoints/openai/chat_completion/serving.py
-    remove_when: vLLM 0.33 is the oldest in use.
+    remove_when: vLLM 0.33 is the oldest in use, and its parsers allow for text that is held back.
     restart: *in_the_front_end
-    vllm: "<0.33"
     needs: [vllm_ascend]
     watches:
       - vllm.entrypoints.openai.chat_completion.serving:OpenAIServingChat.chat_completion_stream_generator
     uses:
       - vllm.outputs:{RequestOutput.outputs, CompletionOutput.index, CompletionOutput.text,
-        CompletionOutput.token_ids, CompletionOutput.finish_reason}
+        CompletionOutput.token_ids, CompletionOutput.finish_reason, CompletionOutput.logprobs,
+        CompletionOutput.stop_reason}
+      - vllm.tokenizers.protocol:TokenizerLike.{decode, get_added_vocab, get_vocab}
       - vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion._create_completion_logprobs
       - vllm.entrypoints.openai.completion.protocol:CompletionLogProbs.tokens
       - vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest.{logprobs,
-        include_reasoning, return_token_ids}
+        include_reasoning, return_token_ids, skip_special_tokens, stop}
     targets:
       - target: vllm.entrypoints.openai.serving_completion:OpenAIServingCompletion.completion_stream_generator
         vllm: "<0.15"
@@ -1303,7 +1307,7 @@ patches:
         wrap: ascend_patches.features.answers.streams:completion_stream
         optional: true
       - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.completion_stream_generator
-        vllm: ">=0.19"
+        vllm: ">=0.19,<0.33"
         params: [self, request, engine_inputs, result_generator, ...]
         wrap: ascend_patches.features.answers.streams:completion_stream
         optional: true
@@ -1313,10 +1317,52 @@ patches:
         wrap: ascend_patches.features.answers.streams:init_chat
         role: bookkeeping
       - target: vllm.entrypoints.openai.chat_completion.serving:OpenAIServingChat.__init__
-        vllm: ">=0.15"
+        vllm: ">=0.15,<0.33"
         params: [self, ...]
         wrap: ascend_patches.features.answers.streams:init_chat
         role: bookkeeping
+      - target: vllm.entrypoints.openai.serving_chat:OpenAIServingChat.__init__
+        vllm: "<0.15"
+        params: [self, ...]
+        wrap: ascend_patches.features.answers.markers:init_chat
+        role: bookkeeping
+      - target: vllm.entrypoints.openai.chat_completion.serving:OpenAIServingChat.__init__
+        vllm: ">=0.15"
+        params: [self, ...]
+        wrap: ascend_patches.features.answers.markers:init_chat
+        role: bookkeeping
+
+  - id: first_token_text
+    since: "0.3"
+    effect: output
+    summary: a prompt that starts with Chinese text or an emoji is echoed whole
+    symptom: >-
+      If a prompt's first character has several tokens, the prompt's logprobs lack that character,
+      and `echo` shows U+FFFD in its place.
+    why: >-
+      vLLM names a part of a character by the logprobs before it, and the first token has none. The
+      patch gives it a row while the others are named.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/engine/logprobs.py
+    remove_when: vLLM's logprobs processor knows the prompt's first token.
+    restart: *in_the_front_end
+    after: [logprob_text]
+    needs: [vllm_ascend]
+    vllm: ">=0.15"
+    uses:
+      - vllm.v1.engine.logprobs:LogprobsProcessor.{tokenizer, prompt_logprobs,
+        _update_prompt_logprobs}
+      - vllm.v1.engine:EngineCoreRequest.prompt_token_ids
+      - vllm.tokenizers.protocol:TokenizerLike.decode
+      - vllm.entrypoints.openai.completion.protocol:CompletionLogProbs.{tokens, token_logprobs,
+        text_offset}
+    targets:
+      - target: vllm.v1.engine.logprobs:LogprobsProcessor.from_new_request
+        params: [cls, tokenizer, request]
+        wrap: ascend_patches.features.answers.first_token:from_new_request
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion._create_completion_logprobs
+        params: [self, token_ids, top_logprobs, ...]
+        wrap: ascend_patches.features.answers.first_token:create_logprobs
+        optional: true
 
   - id: api_options
     since: "0.3"
@@ -1327,10 +1373,11 @@ patches:
     symptom: >-
       `/v1/completions` answers `"max_tokens": null` with status 500, and ignores `bad_words`. A
       chat with `"top_logprobs": null` gets no logprobs. A presence or frequency penalty in the
-      model's or the server's generation config is ignored.
+      model's or the server's generation config is ignored. A request that cannot be sent to the
+      engine, as with a huge integer in `vllm_xargs`, gets status 500 and is never freed.
     why: >-
       The routes do not pass these on. The patch reads a null as the field's default, and passes on
-      the rest, as vLLM 0.35 does.
+      the rest, as vLLM 0.35 does. It aborts a request that was not sent.
     upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/entrypoints/openai/completion/protocol.py
     remove_when: vLLM 0.32 is the oldest in use.
     restart: *in_the_front_end
@@ -1347,7 +1394,14 @@ patches:
         presence_penalty, frequency_penalty}
       - vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest.{logprobs,
         top_logprobs, presence_penalty, frequency_penalty}
+      - vllm.v1.engine.async_llm:AsyncLLM.{abort, errored}
+      - vllm.v1.engine:EngineCoreRequest.request_id
+      - vllm.exceptions:VLLMValidationError
     targets:
+      - target: vllm.v1.engine.async_llm:AsyncLLM._add_request
+        params: [self, request, prompt, parent_req, index, queue]
+        wrap: ascend_patches.features.answers.unsent:add_request
+        optional: true
       - target: vllm.config.model:ModelConfig.get_diff_sampling_param
         params: [self]
         wrap: ascend_patches.features.answers.api_options:get_diff_sampling_param
@@ -1921,16 +1975,16 @@ patches:
         thinking_budget_state_holder}
       - vllm.v1.sample.logits_processor.builtin:process_dict_updates
       - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.{apply_to_logits,
-        has_tracked_requests, sync_batch, think_end_token_ids, think_start_token_ids, update_state}
+        has_tracked_requests, sync_batch, update_state}
       - vllm.config.vllm:VllmConfig.reasoning_config
       - &own_ends
         - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_parser,
-          reasoning_start_token_ids}
+          reasoning_start_token_ids, natural_reasoning_end_token_ids}
         - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
           ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
         - vllm.tokenizers.registry:cached_tokenizer_from_config
         - vllm.tokenizers.protocol:TokenizerLike.{encode, get_added_vocab}
-      - vllm_ascend.ascend_config:get_ascend_config
+      - vllm_ascend.ascend_config:{get_ascend_config, _INIT_VLLM_CONFIG}
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
     after: [v1_seeded_310p, min_tokens]  # either order works
     targets:
@@ -1969,12 +2023,11 @@ patches:
     needs: [vllm_ascend]
     skip:
       - 310p_has_its_own_v2
-      - vllm: "<0.31"
-        reason: "no such target: this release's V2 budget takes no context"
+      - vllm: "<0.28"
+        reason: "no such target: this release's V2 sampler has no thinking budget"
     watches: [vllm.v1.worker.gpu.sample.thinking_budget:apply_thinking_budget]
     uses:
       - *own_ends
-      - vllm.config.reasoning:ReasoningConfig.natural_reasoning_end_token_ids
       - vllm.v1.worker.gpu.sample.thinking_budget:{_COLD_SCAN_BLOCK,
         _update_committed_marker_cache_kernel}
       - vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.{_reset_reqs, device, enabled,
@@ -1986,7 +2039,7 @@ patches:
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.gpu
     targets:
       - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.apply
-        params: [self, logits, ctx]
+        params: [self, logits, ...]
         wrap: ascend_patches.features.thinking.v2:apply
         optional: true
       - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.__init__
@@ -2179,7 +2232,7 @@ patches:
       After `reset_prefix_cache(reset_running_requests=True)`, or a pause or sleep with
       `mode="keep"`, answers lack tokens, with no error. Prompt logprobs are lost, or kill the
       server, and a seeded answer changes. After `wake_up(["weights"])`, requests run without their
-      KV cache.
+      KV cache. The dynamic-batch scheduler starts requests during a pause.
     why: >-
       A reset throws away the results of steps that are under way, and counts them wrongly. The patch
       lets those steps finish first. It also keeps the scheduler paused until all memory is back.
@@ -2192,7 +2245,8 @@ patches:
         reason: this release has only the V2 runner, which computes again what a reset throws away
     uses:
       - vllm.v1.engine.core:EngineCore.{batch_queue, scheduler, resume_scheduler, model_executor}
-      - vllm.v1.core.sched.scheduler:Scheduler.{running, update_from_output}
+      - vllm.v1.core.sched.scheduler:Scheduler.{running, update_from_output, schedule, _pause_state}
+      - vllm_ascend.core.scheduler_dynamic_batch:SchedulerDynamicBatch
       - vllm.v1.request:Request.discard_latest_async_tokens
       - vllm.v1.executor.abstract:Executor.is_sleeping
     watches: [vllm.v1.engine.core:EngineCore.step_with_batch_queue]
@@ -2205,6 +2259,12 @@ patches:
         vllm: "<0.24"
         params: [self, tags]
         wrap: ascend_patches.features.scheduling.pause:wake_up
+      - target: vllm_ascend.core.scheduler_dynamic_batch:SchedulerDynamicBatch.schedule
+        when: [engine_can_pause]
+        vllm_ascend: "<0.24"
+        params: [self]
+        wrap: ascend_patches.features.scheduling.pause:schedule_dynamic_batch
+        optional: true
 
   - id: waiting_requests
     since: "0.3"
@@ -2264,6 +2324,40 @@ patches:
         params: [self, ...]
         wrap: ascend_patches.features.scheduling.schedulers:keep_pending_tokens
         optional: true
+
+  - id: batch_jobs
+    since: "0.3"
+    effect: crash
+    summary: the batch-job scheduler survives aborts and many jobs
+    errors:
+      - "Maximum number of jobs"
+      - "Invalid request status: FINISHED_ABORTED"
+    symptom: >-
+      With `batch_job_sched_config`, the server dies at the first job beyond `max_jobs` since its
+      start, or when a client that waits for room hangs up. A tiny cache starts no request.
+    why: >-
+      The scheduler raises an error for one job too many, remembers an aborted request as the next,
+      and reserves blocks when nothing runs. The patch keeps the statistics of the newest `max_jobs`
+      jobs, serves all, forgets that request, and reserves only for running ones.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/core/batch_job_aware_scheduler.py
+    remove_when: vllm-ascend 0.35 is the oldest in use, and a job beyond the limit harms no other.
+    restart: The engine builds its scheduler at the start.
+    after: [length_limit, waiting_requests]  # either order works
+    vllm_ascend: ">=0.25"
+    needs: [vllm_ascend]
+    uses:
+      - vllm_ascend.core.batch_job_aware_scheduler:BatchJobAwareRequestQueue.{_config, _peeked,
+        remove_request}
+      - vllm_ascend.core.batch_job_aware_scheduler:JobDecodeEstimator.{_config, _job_stats, observe}
+      - vllm_ascend.core.batch_job_aware_scheduler:RunningBlockReserver.predict
+      - vllm_ascend.core.batch_job_aware_scheduler:BatchJobAwareScheduler.{waiting, _block_reserver,
+        _job_decode_estimator}
+      - vllm_ascend.ascend_config:BatchJobSchedConfig.max_jobs
+      - vllm.v1.core.sched.scheduler:Scheduler.running
+    targets:
+      - target: *scheduler_class
+        params: [self]
+        wrap: ascend_patches.features.scheduling.batch_jobs:scheduler_class
 
   - id: v1_reduce_sample
     since: "0.2"
@@ -2553,11 +2647,12 @@ patches:
     symptom: >-
       A structured answer is cut short with "stop" if the model has several end tokens, or loses
       characters to special tokens. With `ignore_eos`, or with `allowed_token_ids` that the grammar
-      rules out, it gets status 500. So it does after a pause, with speculative decoding.
+      rules out, it gets status 500. So it does after a pause, with speculative decoding. An answer
+      can fail its JSON schema, as with `not` or `oneOf`, and still end with "stop".
     why: >-
       A back end knows only the tokenizer's end token, and takes the others for text. The patch
       allows each just where the text is complete, and leaves what follows free. If the options leave
-      no token, the request gets status 400.
+      no token, or the finished answer fails its schema, the request gets status 400.
     upstream: https://github.com/vllm-project/vllm/blob/v0.28.0/vllm/v1/structured_output/backend_xgrammar.py
     remove_when: Every back end of vLLM knows a request's end tokens.
     restart: It acts in the front end and the scheduler, not in the workers.
@@ -2566,7 +2661,8 @@ patches:
     uses:
       - *failed_grammars
       - vllm.sampling_params:SamplingParams.{all_stop_token_ids, allowed_token_ids,
-        skip_special_tokens}
+        skip_special_tokens, structured_outputs}
+      - vllm.sampling_params:StructuredOutputsParams.json
       - vllm.v1.request:Request.{num_output_placeholders, sampling_params, spec_token_ids,
         structured_output_request}
       - vllm.v1.structured_output:StructuredOutputManager.backend
@@ -2578,7 +2674,8 @@ patches:
         rollback, validate_tokens}
       - vllm.v1.structured_output.backend_guidance:GuidanceGrammar.ll_matcher
       - vllm.v1.structured_output.backend_outlines:OutlinesGrammar.guide
-      - vllm.tokenizers.protocol:TokenizerLike.{decode, eos_token_id}
+      - vllm.tokenizers.protocol:TokenizerLike.{decode, eos_token_id, convert_ids_to_tokens,
+        convert_tokens_to_string}
     targets:
       - target: vllm.v1.structured_output:StructuredOutputManager._create_grammar
         vllm: "<0.35"
@@ -2609,8 +2706,8 @@ patches:
     remove_when: vLLM keeps each back end, and knows all that xgrammar ignores.
     restart: It acts in the front end and the scheduler, not in the workers.
     notes: >-
-      A schema moves to guidance only under the default back end, "auto", and only if guidance takes
-      it. Otherwise xgrammar serves it as before.
+      Such a schema moves even if the back end is set to xgrammar, and keeps xgrammar's rule that an
+      object has only the keys that it names. If guidance refuses it, xgrammar serves it as before.
     needs: [vllm_ascend]
     uses:
       - *failed_grammars
@@ -2619,10 +2716,8 @@ patches:
       - vllm.sampling_params:{SamplingParams.structured_outputs, StructuredOutputsParams._backend,
         StructuredOutputsParams.json, StructuredOutputsParams.regex,
         StructuredOutputsParams.structural_tag}
-      - vllm.config.vllm:VllmConfig.structured_outputs_config
-      - vllm.config.structured_outputs:StructuredOutputsConfig.backend
       - vllm.v1.request:Request.{sampling_params, structured_output_request}
-      - vllm.v1.structured_output:StructuredOutputManager.{backend, backend_name, vllm_config}
+      - vllm.v1.structured_output:StructuredOutputManager.{backend, backend_name}
       - vllm.v1.structured_output.backend_types:StructuredOutputBackend.vocab_size
       - vllm.v1.structured_output.backend_guidance:{validate_guidance_grammar,
         GuidanceGrammar.ll_tokenizer}
