@@ -1,5 +1,6 @@
 """A prompt's first token has no logprobs, so vLLM overlooks it if it is a part of a character."""
 
+import copy
 import functools
 from typing import Any
 
@@ -13,31 +14,43 @@ def from_new_request(original: Any, cls: Any, tokenizer: Any, request: Any) -> A
     if scores.prompt_logprobs is not None and scores.tokenizer and request.prompt_token_ids:
         first = request.prompt_token_ids[0]
         if scores.tokenizer.decode([first]).endswith(_UNFINISHED):
-            scores._update_prompt_logprobs = functools.partial(_update_after, first, scores)
+            scores.__class__ = _starting_with(first, cls)  # the object may have only slots
     return scores
 
 
-def _update_after(first: int, scores: Any, tensors: Any) -> None:
-    """Give that token a row while the others are named, so that it counts as their context."""
-    ids, logprobs, ranks = (torch.cat([each[:1], each]) for each in tensors[:3])
-    ids[:1] = first
-    del scores._update_prompt_logprobs
-    scores._update_prompt_logprobs(type(tensors)(ids, logprobs, ranks, *tensors[3:]))
-    rows = scores.prompt_logprobs
-    scores.prompt_logprobs = type(rows)()
-    scores.prompt_logprobs.extend(row for place, row in enumerate(rows) if place != 1)
+@functools.cache
+def _starting_with(first: int, base: Any) -> type:
+    def update(self: Any, tensors: Any) -> None:
+        """Give that token a row while the others are named, so that it counts as their context."""
+        ids, logprobs, ranks = (torch.cat([each[:1], each]) for each in tensors[:3])
+        ids[:1] = first
+        self.__class__ = base
+        self._update_prompt_logprobs(type(tensors)(ids, logprobs, ranks, *tensors[3:]))
+        rows, self.prompt_logprobs = self.prompt_logprobs, type(self.prompt_logprobs)()
+        self.prompt_logprobs.extend(row for place, row in enumerate(rows) if place != 1)
+
+    return type(base.__name__, (base,), {"__slots__": (), "_update_prompt_logprobs": update})
 
 
-def create_logprobs(
-    original: Any, self: Any, token_ids: Any, top_logprobs: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """With `echo`. As for any other token, its text goes to the one that completes the character."""
-    result = original(self, token_ids, top_logprobs, *args, **kwargs)
-    if (
-        result.tokens
-        and result.token_logprobs[0] is None
-        and result.tokens[0].endswith(_UNFINISHED)
-    ):
-        lost, result.tokens[0] = len(result.tokens[0]), ""
-        result.text_offset[1:] = [offset - lost for offset in result.text_offset[1:]]
-    return result
+def completion_stream(original: Any, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(_echoing(self) if request.echo else self, request, *args, **kwargs)
+
+
+def completion(original: Any, self: Any, results: Any, request: Any, *args: Any, **kw: Any) -> Any:
+    return original(_echoing(self) if request.echo else self, results, request, *args, **kw)
+
+
+def _echoing(route: Any) -> Any:
+    """As with any other token, the one that completes the character gets its text."""
+
+    def create_logprobs(**arguments: Any) -> Any:
+        result = route._create_completion_logprobs(**arguments)
+        tokens = result.tokens
+        if tokens and result.token_logprobs[0] is None and tokens[0].endswith(_UNFINISHED):
+            lost, tokens[0] = len(tokens[0]), ""
+            result.text_offset[1:] = [offset - lost for offset in result.text_offset[1:]]
+        return result
+
+    for_this_request = copy.copy(route)
+    for_this_request._create_completion_logprobs = create_logprobs
+    return for_this_request

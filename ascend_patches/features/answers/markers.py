@@ -23,7 +23,7 @@ def init_chat(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
 
 def _chat_stream(stream: Any, request: Any, results: Any, *args: Any, **kwargs: Any) -> Any:
     runtime.count_call("whole_streams")
-    markers = _markers(args[3], request.skip_special_tokens)
+    markers = _markers(args[3], request.skip_special_tokens is not False)
     choices = defaultdict[int, _Choice](lambda: _Choice(markers, bool(request.stop)))
     is_plain = markers.keys().isdisjoint
 

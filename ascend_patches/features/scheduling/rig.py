@@ -47,13 +47,18 @@ def make_scheduler(
     vars(config.scheduler_config).update(
         {"async_scheduling": False, "max_num_batched_tokens": budget, **settings}
     )
-    spec = cache.FullAttentionSpec(
-        block_size=_BLOCK_SIZE, num_kv_heads=1, head_size=1, dtype=torch.float16
-    )
+    groups = []  # from 0.35, as for a model with no cache
+    if hasattr(cache, "FullAttentionSpec"):
+        sizes = {"block_size": _BLOCK_SIZE, "num_kv_heads": 1, "head_size": 1}
+        groups = [
+            cache.KVCacheGroupSpec(["0"], cache.FullAttentionSpec(**sizes, dtype=torch.float16))
+        ]
     return config.scheduler_config.get_scheduler_cls()(
         vllm_config=config,
-        kv_cache_config=cache.KVCacheConfig(_BLOCKS, [], [cache.KVCacheGroupSpec(["0"], spec)]),
-        structured_output_manager=SimpleNamespace(should_advance=lambda *args, **kwargs: False),
+        kv_cache_config=cache.KVCacheConfig(_BLOCKS, [], groups),
+        structured_output_manager=SimpleNamespace(
+            should_advance=lambda *args, **kwargs: False, accept_tokens=lambda *args: True
+        ),
         block_size=_BLOCK_SIZE,
     )
 
@@ -72,7 +77,8 @@ def result_of(step: Any, token: int) -> Any:
     from vllm.v1.outputs import ModelRunnerOutput
 
     names = list(step.num_scheduled_tokens)
-    return ModelRunnerOutput(
+    return call_with(
+        ModelRunnerOutput,
         req_ids=names,
         req_id_to_index={name: row for row, name in enumerate(names)},
         sampled_token_ids=[[token] for _ in names],

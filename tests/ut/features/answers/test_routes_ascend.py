@@ -1,6 +1,7 @@
 """The serving classes of the completions and chat routes, fed by a real OutputProcessor."""
 
 import asyncio
+import contextlib
 import copy
 import functools
 import itertools
@@ -14,8 +15,9 @@ import pytest
 from ascend_patches_testbed import tiny_model
 
 from ascend_patches.core import runtime
+from ascend_patches.features.answers.check import CHECKS
 from ascend_patches.harness import front_end
-from ascend_patches.harness.driver import call_with
+from ascend_patches.harness.driver import CPU, call_with
 from ascend_patches.harness.front_end import Answering, api_class, ids_of, logprob_of
 from tests.support.patched_host import on_patched_host
 from tests.support.real_tokenizers import byte_level
@@ -84,6 +86,7 @@ def chat_route(folder, parser):
     from vllm.tokenizers import get_tokenizer
 
     tokenizer, server = get_tokenizer(folder), mock.Mock(model_config=model_config(folder))
+    server.renderer.tokenizer = server.renderer.get_tokenizer.return_value = tokenizer
     route = call_with(
         api_class("OpenAIServingChat"),
         **dict.fromkeys(["openai_serving_render", "online_renderer", "request_logger"]),
@@ -252,22 +255,31 @@ def first_characters(folder):
         prompt = prompt[prompt[0] == ids_of("▁")[0] :]
         params = SamplingParams(logprobs=1, prompt_logprobs=1, flat_logprobs=flat)
         (result,) = Answering(params, prompt, prompt[1:2], tokenizer).run([prompt[-1:]])
-        echoed = front_end.completions_route()._create_completion_logprobs(
-            token_ids=prompt,
-            top_logprobs=[None, *list(result.prompt_logprobs)[1:]],
-            num_output_top_logprobs=1,
-            tokenizer=tokenizer,
-        )
+        result.prompt_logprobs = [None, *list(result.prompt_logprobs)[1:]]
+        request = api_class("CompletionRequest")(prompt=prompt, echo=True, logprobs=1, max_tokens=0)
+        respond = front_end.completions_route().request_output_to_completion_response
+        response = respond([result], request, "id", 0, "model", tokenizer, SimpleNamespace())
+        echoed = response.choices[0].logprobs
         assert echoed.token_logprobs[1:] == list(map(logprob_of, prompt[1:]))
         assert echoed.text_offset == [len("".join(echoed.tokens[:n])) for n in range(len(prompt))]
         found.append("".join(echoed.tokens))
     return found
 
 
+@scenario
+def streamed_first_character(folder):
+    with contextlib.suppress(AssertionError):
+        for case in CHECKS["first_token_text"].cases(CPU):
+            case.run()
+        return True
+    return False
+
+
 @pytest.mark.vllm(">=0.15")
 @pytest.mark.parametrize("patched", [True, False])
 def test_a_prompts_first_character_is_whole_among_its_logprobs(patched):
     assert [text == "鼹🙂s" for text in result_of(first_characters, patched)] == [patched] * 4
+    assert result_of(streamed_first_character, patched) == patched
 
 
 @scenario

@@ -65,9 +65,9 @@ IN_EVERY_RELEASE = [jobs_in_turn, jobs_at_once, no_limit]
 CASES = [*IN_EVERY_RELEASE, an_abort_of_the_next_request, a_cache_within_the_reserve]
 
 
-def failures():
+def failures(cases):
     found = {}
-    for case in CASES:
+    for case in cases:
         try:
             case()
         except Exception as error:
@@ -77,7 +77,8 @@ def failures():
 
 @pytest.mark.vllm_ascend(">=0.25")
 def test_no_job_or_abort_stops_the_scheduler():
-    assert on_patched_host("910b", failures) == {}
-    faults = on_patched_host("910b", failures, without=["batch_jobs"])
-    assert list(faults) == (CASES if release_is("<0.35") else IN_EVERY_RELEASE)
+    cases = CASES if release_is("<0.35") else IN_EVERY_RELEASE
+    assert on_patched_host("910b", failures, cases) == {}
+    faults = on_patched_host("910b", failures, cases, without=["batch_jobs"])
+    assert list(faults) == cases
     assert all("Maximum number of jobs" in faults[case] for case in IN_EVERY_RELEASE)

@@ -77,7 +77,7 @@ def schema(schema, right, wrong):
 
 
 def outcome(schema, value, backend="auto"):
-    """What becomes of an answer: the masks rule it out, it is refused at its end, or it is served."""
+    """The masks rule an answer out, or it is refused at its end, or it is served."""
     server = Server(backend)
     request = server.admit({"json": schema})
     if not server.say(request, [*json.dumps(value).encode(), EOS]):
@@ -139,7 +139,7 @@ def an_object(**properties):
 
 
 NUMBER, NULL = {"type": "integer"}, {"type": "null"}
-SHORT, A, AB = {"type": "string", "pattern": "^a+$", "maxLength": 2}, {"a": 1}, {"a": 1, "b": 2}
+SHORT, A, AB = {"anyOf": [{"type": "string"}], "maxLength": 2}, {"a": 1}, {"a": 1, "b": 2}
 TREE = {
     "$ref": "#/$defs/node",
     "$defs": {"node": an_object(s=SHORT, next={"anyOf": [{"$ref": "#/$defs/node"}, NULL]})},
@@ -177,7 +177,7 @@ CASES = {
     "xgrammar is asked for": (
         outcomes(SHORT, "xgrammar", served=["aa"], masked=["aaa"]),
         "",
-        "<0.30",
+        "",
     ),
     "a limit beside not": (
         outcomes({"minimum": 5, "not": {"const": 7}}, served=[6], masked=[3], refused=[7]),
@@ -223,7 +223,7 @@ CASES = {
             served=[{"x": AB, "y": 1}],
             masked=[{"x": AB | {"y": 1}, "y": 1}, {"x": A, "y": 1, "z": 1}],
         ),
-        "",
+        "<0.31",  # later releases give it to guidance themselves
     ),
     "no keys of another branch": (
         outcomes(
