@@ -1345,7 +1345,7 @@ patches:
     upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/engine/logprobs.py
     remove_when: vLLM's logprobs processor knows the prompt's first token.
     restart: *in_the_front_end
-    after: [logprob_text]
+    after: [whole_streams]
     needs: [vllm_ascend]
     vllm: ">=0.15"
     uses:
@@ -1355,13 +1355,19 @@ patches:
       - vllm.tokenizers.protocol:TokenizerLike.decode
       - vllm.entrypoints.openai.completion.protocol:CompletionLogProbs.{tokens, token_logprobs,
         text_offset}
+      - vllm.entrypoints.openai.completion.protocol:CompletionRequest.echo
+      - vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion._create_completion_logprobs
     targets:
       - target: vllm.v1.engine.logprobs:LogprobsProcessor.from_new_request
         params: [cls, tokenizer, request]
         wrap: ascend_patches.features.answers.first_token:from_new_request
-      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion._create_completion_logprobs
-        params: [self, token_ids, top_logprobs, ...]
-        wrap: ascend_patches.features.answers.first_token:create_logprobs
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.completion_stream_generator
+        params: [self, request, ...]
+        wrap: ascend_patches.features.answers.first_token:completion_stream
+        optional: true
+      - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.request_output_to_completion_response
+        params: [self, final_res_batch, request, ...]
+        wrap: ascend_patches.features.answers.first_token:completion
         optional: true
 
   - id: api_options
@@ -1855,8 +1861,13 @@ patches:
     uses:
       - vllm.sampling_params:SamplingParams.{thinking_token_budget, trace_decode_token_ids}
       - vllm.config.vllm:VllmConfig.reasoning_config
-      - vllm.config.reasoning:ReasoningConfig.{natural_reasoning_end_token_ids,
-        reasoning_end_token_ids, reasoning_start_token_ids}
+      - &own_ends
+        - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_parser,
+          reasoning_start_token_ids, natural_reasoning_end_token_ids}
+        - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
+          ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
+        - vllm.tokenizers.registry:cached_tokenizer_from_config
+        - vllm.tokenizers.protocol:TokenizerLike.{encode, get_added_vocab}
       - vllm.v1.worker.gpu.model_states.interface:ModelState.vllm_config
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, prompt_len, total_len}
@@ -1883,6 +1894,11 @@ patches:
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._apply_postprocess
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos]
         wrap: ascend_patches.features.forced_tokens.v2_310p:apply_postprocess
+      - &note_own_ends
+        target: vllm.config.reasoning:ReasoningConfig.initialize_token_ids
+        params: [self, model_config]
+        wrap: ascend_patches.features.thinking.ends:note_own_ends
+        role: bookkeeping
 
   - id: draft_options
     since: "0.3"
@@ -1977,13 +1993,7 @@ patches:
       - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.{apply_to_logits,
         has_tracked_requests, sync_batch, update_state}
       - vllm.config.vllm:VllmConfig.reasoning_config
-      - &own_ends
-        - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_parser,
-          reasoning_start_token_ids, natural_reasoning_end_token_ids}
-        - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
-          ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
-        - vllm.tokenizers.registry:cached_tokenizer_from_config
-        - vllm.tokenizers.protocol:TokenizerLike.{encode, get_added_vocab}
+      - *own_ends
       - vllm_ascend.ascend_config:{get_ascend_config, _INIT_VLLM_CONFIG}
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
     after: [v1_seeded_310p, min_tokens]  # either order works
@@ -1991,11 +2001,7 @@ patches:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]
         wrap: ascend_patches.features.thinking.v1:add_request
-      - &note_own_ends
-        target: vllm.config.reasoning:ReasoningConfig.initialize_token_ids
-        params: [self, model_config]
-        wrap: ascend_patches.features.thinking.ends:note_own_ends
-        role: bookkeeping
+      - *note_own_ends
       - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
         vllm: "<0.24"
         params: [self]

@@ -33,9 +33,8 @@ class _Scripts(dict[int, _Script]):
 def custom_sampler(original: Any, self: Any, sampler: Any) -> Any:
     """It makes the 310P's sampler, and tells it nothing of the reasoning parser."""
     samplers, config = original(self, sampler), self.vllm_config.reasoning_config
-    if config and (start := config.reasoning_start_token_ids):
-        own_ends = filter(None, [config.natural_reasoning_end_token_ids])
-        kept.put(samplers[0], Markers(start, config.reasoning_end_token_ids, own_ends))
+    if config and config.reasoning_start_token_ids:
+        kept.put(samplers[0], Markers.of(config))
     return samplers
 
 

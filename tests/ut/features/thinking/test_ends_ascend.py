@@ -71,3 +71,26 @@ def ends_of_the_v1_budget():
 @pytest.mark.vllm_ascend(">=0.27")
 def test_the_v1_budget_finds_the_parsers_ends_where_later_releases_keep_the_configuration():
     assert on_patched_host("910b", ends_of_the_v1_budget) == [6, 7]
+
+
+def the_310ps_answers():
+    """The budget is spent in both. In the second, a tool call has ended the thought."""
+    import torch
+
+    from ascend_patches.features.forced_tokens.v2_310p import custom_sampler
+    from ascend_patches.features.thinking.check import _REASONING
+    from ascend_patches.harness.driver import CPU
+    from ascend_patches.harness.request import Request
+    from ascend_patches.harness.v2 import v2_driver
+
+    driver = v2_driver([Request(), Request()], 8, CPU)
+    state = SimpleNamespace(vllm_config=SimpleNamespace(reasoning_config=_REASONING))
+    custom_sampler(lambda *_: [driver.sampler], state, None)
+    for slot, output in enumerate([[0, 0, 0], [0, 7, 0]]):
+        driver.replace(slot, Request([5], output, thinking_token_budget=2))
+    return driver.sample(-torch.arange(8.0).repeat(2, 1))
+
+
+@pytest.mark.vllm_ascend(">=0.35")
+def test_the_310ps_budget_leaves_a_tool_call_alone():
+    assert on_patched_host("310p", the_310ps_answers) == [[6], [0]]
