@@ -50,6 +50,16 @@ def _split_first_character(device: torch.device) -> None:
     assert_equal(choice["logprobs"]["text_offset"], [0, 0, 0, 1, 2])
 
 
+def _echo_after_an_abort(device: torch.device) -> None:
+    answering = Answering(_params(logprobs=0, prompt_logprobs=0), ids_of("the s"))
+    step = answering.step([], "abort")
+    step.new_prompt_logprobs_tensors = None
+    (result,) = answering.processor.process_outputs([step]).request_outputs
+    (choice,) = front_end.completion_choices([(0, result)], logprobs=0, echo=True)
+    assert_equal(choice.get("finish_reason"), "abort")
+    assert_equal(choice["logprobs"]["token_logprobs"], [None, None])
+
+
 def _early_abort(device: torch.device) -> None:
     (result,) = Answering(_params()).run([[]], "abort")
     choices = front_end.completion_choices([(0, result)])
@@ -71,7 +81,10 @@ _CASES = {
         "a model with several end tokens": _several_end_tokens,
     },
     "logprob_text": {"a leading space": _leading_space, "tokens with one text": _equal_texts},
-    "first_token_text": {"a first character of three tokens": _split_first_character},
+    "echoed_prompts": {
+        "a first character of three tokens": _split_first_character,
+        "an abort before the first token": _echo_after_an_abort,
+    },
     "whole_streams": {"an abort before the first token": _early_abort},
     "api_options": {"null top_logprobs, and a default penalty": _null_top_logprobs},
 }

@@ -46,9 +46,7 @@ def run_all():
 @functools.cache
 def results(patched):
     """One process for all of them, since importing the routes takes seconds."""
-    without = (
-        [] if patched else ["api_options", "first_token_text", "logprob_text", "whole_streams"]
-    )
+    without = [] if patched else ["api_options", "echoed_prompts", "logprob_text", "whole_streams"]
     return on_patched_host("910b", run_all, without=without)
 
 
@@ -136,7 +134,15 @@ def stops_beside_a_marker(folder):
     """The steps and stop strings for which a stream differs from the whole answer."""
     tokens = [tiny_model.THINK, 1, 2, tiny_model.END_THINK, 3, 4]
     said, wrong = tiny_model.text(*tokens), []
-    stops = [[], ["never"], ["never, and a long one"], ["2</"], ["</think>"], ["nk>w0"], ["03w"]]
+    stops = [
+        [],
+        ["never"],
+        ["never, and a long one"],
+        ["2</"],
+        ["</think>"],
+        ["/think>w0"],
+        ["03w"],
+    ]
     for parser, size, stop in itertools.product(("deepseek_r1", "qwen3"), (1, 2, 3, 6), stops):
         steps = [tokens[at : at + size] for at in range(0, len(tokens), size)]
         (whole,) = deltas([tokens], "length", [8], chat_route(folder, parser)[1], stop=stop)
@@ -165,7 +171,7 @@ def test_a_reasoning_parser_splits_a_stream_as_it_splits_the_whole_text(patched)
     wrong = result_of(stops_beside_a_marker, patched)
     print(*wrong, sep="\n")
     assert (wrong == []) == patched
-    assert any(stop == ["nk>w0"] for _, _, stop, _ in wrong) != patched
+    assert any(stop == ["/think>w0"] for _, _, stop, _ in wrong) != patched
 
 
 @scenario
@@ -267,19 +273,25 @@ def first_characters(folder):
 
 
 @scenario
-def streamed_first_character(folder):
-    with contextlib.suppress(AssertionError):
-        for case in CHECKS["first_token_text"].cases(CPU):
+def streamed_echoes(folder):
+    passed = 0
+    for case in CHECKS["echoed_prompts"].cases(CPU):
+        with contextlib.suppress(AssertionError):
             case.run()
-        return True
-    return False
+            passed += 1
+    return passed
+
+
+@pytest.mark.vllm(">=0.15")
+@pytest.mark.parametrize("patched", [True, False])
+def test_a_streamed_echo_has_its_first_character_and_survives_an_abort(patched):
+    assert result_of(streamed_echoes, patched) == (2 if patched else 0)
 
 
 @pytest.mark.vllm(">=0.15")
 @pytest.mark.parametrize("patched", [True, False])
 def test_a_prompts_first_character_is_whole_among_its_logprobs(patched):
     assert [text == "鼹🙂s" for text in result_of(first_characters, patched)] == [patched] * 4
-    assert result_of(streamed_first_character, patched) == patched
 
 
 @scenario

@@ -94,7 +94,7 @@ def test_a_request_with_a_grammar_starts_under_vllm_ascends_schedulers(name):
 
 
 def steps_in_each_state():
-    from vllm.v1.core.sched.interface import PauseState
+    from vllm.v1.engine.core import PauseState  # the patch binds once this module has loaded
 
     sys.modules.setdefault("pandas", ModuleType("pandas"))
     name = "vllm_ascend.core.scheduler_dynamic_batch.SchedulerDynamicBatch"

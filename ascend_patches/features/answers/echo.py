@@ -1,4 +1,7 @@
-"""A prompt's first token has no logprobs, so vLLM overlooks it if it is a part of a character."""
+"""The prompt's tokens that have no logprobs: the first, and all after an early abort.
+
+vLLM overlooks the first if it is a part of a character.
+"""
 
 import copy
 import functools
@@ -41,13 +44,12 @@ def completion(original: Any, self: Any, results: Any, request: Any, *args: Any,
 
 
 def _echoing(route: Any) -> Any:
-    """As with any other token, the one that completes the character gets its text."""
-
-    def create_logprobs(**arguments: Any) -> Any:
-        result = route._create_completion_logprobs(**arguments)
+    def create_logprobs(token_ids: Any, top_logprobs: Any, **rest: Any) -> Any:
+        rows = [*top_logprobs, *[None] * (len(token_ids) - len(top_logprobs))]
+        result = route._create_completion_logprobs(token_ids=token_ids, top_logprobs=rows, **rest)
         tokens = result.tokens
         if tokens and result.token_logprobs[0] is None and tokens[0].endswith(_UNFINISHED):
-            lost, tokens[0] = len(tokens[0]), ""
+            lost, tokens[0] = len(tokens[0]), ""  # its text goes to the one that completes it
             result.text_offset[1:] = [offset - lost for offset in result.text_offset[1:]]
         return result
 
