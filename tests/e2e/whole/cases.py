@@ -86,6 +86,9 @@ def stop_strings(rng, setup):
         for order in itertools.permutations(stops):
             keep = rng.random() < 0.3
             yield prompt, options | {"stop": list(order), "include_stop_str_in_output": keep}
+    for stop in ("never", "3</", "</think>", "nk>w", "think>w039w036") if setup.reasoning else ():
+        form = {"chat": True, "stream": True, "echo": False}
+        yield _prompt(rng, 6, 0), form | {"max_tokens": 8, "stop": [stop]}
 
 
 def mixes(rng, setup):

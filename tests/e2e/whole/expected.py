@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
-from ascend_patches_testbed.tiny_model import END_THINK, EOS, THINK, logits_after, text
+from ascend_patches_testbed.tiny_model import EOS, logits_after, text
 
 from tests.e2e import reference
 from tests.e2e.engines import MAX_MODEL_LEN
@@ -65,8 +65,9 @@ def difference(request, got, reasoning):
         return got.error
     want, got = asdict(expected(request, reasoning)), asdict(got)
     del want["prompt_ids"]  # a stream with `echo` gives them unasked
-    if reasoning and request.options.get("chat") and {THINK, END_THINK} & {*want["ids"]}:
-        del want["text"]  # how the reasoning parser splits it is not ours
+    if reasoning and request.options.get("chat"):  # the parser takes tags out, and nothing else
+        for answer in (want, got):
+            answer["text"] = re.sub("</?think>", "", answer["text"])
     if not request.options.get("return_token_ids"):
         want["ids"] = []
     want["logprobs"] = pytest.approx(want["logprobs"], abs=TOLERANCE)

@@ -19,6 +19,9 @@ _DRAFTERS = {
     "eagle": {"model": "eagle"},
 }
 
+# By its class, since its setting needs a KV connector. So it preempts, and hands nothing back.
+_RECOMPUTE = "vllm_ascend.core.recompute_scheduler.AsyncRecomputeScheduler"
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -28,7 +31,7 @@ class Setup:
     chip: str
     drafts: str = ""
     arguments: str = ""
-    scheduler: str = ""  # one of vllm-ascend's own, by the name of its settings
+    scheduler: str = ""  # one of vllm-ascend's own: balance, batch_job or recompute
     in_ci: bool = False
 
     @property
@@ -61,12 +64,16 @@ TINY = [
     Setup("0.13", "310p"),
     Setup("0.18", "310p", "ngram", in_ci=True),
     Setup("0.18", "310p", "", f"{_REASONING} {_PRIORITY}"),
+    Setup("0.18", "310p", scheduler="balance"),
     Setup("0.18", "910b", "eagle"),
     Setup("0.23", "310p", "eagle", _REASONING, in_ci=True),
     Setup("0.23", "310p", "", "--pipeline-parallel-size 2"),
+    Setup("0.23", "310p", "eagle", scheduler="balance"),
+    Setup("0.23", "310p", scheduler="recompute"),
     Setup("0.26", "310p", "eagle", _PRIORITY),
     Setup("0.26", "310p", "ngram", f"{_REASONING} --no-async-scheduling"),
-    Setup("0.26", "310p", scheduler="batch_job_sched_config"),
+    Setup("0.26", "310p", scheduler="batch_job"),
+    Setup("0.26", "310p", scheduler="recompute"),
     Setup("0.35", "310p", in_ci=True),
     Setup("0.35", "910b", "eagle", _REASONING),
 ]
@@ -83,6 +90,8 @@ class Served:
         self.setup, self._stack = setup, contextlib.ExitStack()
         # The n-gram drafter takes longer to compile than to run.
         settings = {"VLLM_SERVER_DEV_MODE": "1", "NUMBA_DISABLE_JIT": "1"}
+        if setup.scheduler == "balance":
+            settings["VLLM_ASCEND_BALANCE_SCHEDULING"] = "1"
         self._server = server = Server(folder, setup.chip, ranks=1, **settings)
         self.log = server.log
         server.arguments[server.arguments.index("tiny")] = model
@@ -93,9 +102,11 @@ class Served:
             server.arguments.append(
                 f"--speculative-config={json.dumps(drafts | _DRAFTERS[setup.drafts])}"
             )
-        if setup.scheduler:
-            config = {"scheduler_config": {setup.scheduler: {"enabled": True}}}
+        if setup.scheduler == "batch_job":
+            config = {"scheduler_config": {"batch_job_sched_config": {"enabled": True}}}
             server.arguments.append(f"--additional-config={json.dumps(config)}")
+        if setup.scheduler == "recompute":
+            server.arguments.append(f"--scheduler-cls={_RECOMPUTE}")
         # Connections are kept, as clients keep them, but for less long than the server does.
         limits = httpx.Limits(keepalive_expiry=1)
         self.http = httpx.Client(

@@ -20,7 +20,7 @@ from tests.e2e.whole.servers import REAL, REAL_MODEL, Served
 ROUNDING = 0.02  # of a logprob
 LENGTH = 64
 PLANET = "The largest planet in our solar system is"
-PROMPTS = [PLANET, "one two three one two three one", "A 鼹🙂鼹🙂鼹🙂", "def add(a, b):\n   "]
+PROMPTS = [PLANET, "one two three one two three one", "鼹🙂鼹🙂鼹🙂", "def add(a, b):\n   "]
 
 
 @pytest.fixture(scope="module", params=[setup.as_parameter() for setup in REAL])
@@ -91,6 +91,20 @@ def test_a_structured_answer_that_stops_fits_its_grammar(server):
 
     assert_no_faults(requests, map(fault, grammars, answers))
     assert sum(answer.finish == "stop" for answer in answers) > len(answers) / 2
+
+
+def test_an_answer_that_fails_its_schema_is_refused(server):
+    """No grammar enforces `not`."""
+    schemas = [{"enum": [7], "not": {"const": value}} for value in (7, 8)]
+    forms = [{"stream": False}, {"stream": True}]
+    requests = [
+        Request(PLANET, {"structured_outputs": {"json": schema}, "max_tokens": 8} | form)
+        for schema, form in itertools.product(schemas, forms)
+    ]
+    whole, streamed, *served = ask_all(server.http, requests)
+    assert whole.error.startswith("400")
+    assert all("fails `not`" in answer.error for answer in (whole, streamed))
+    assert [(answer.text, answer.finish) for answer in served] == [("7", "stop")] * 2
 
 
 def test_a_bad_word_does_not_appear(server):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from ascend_patches_testbed import tiny_model
@@ -82,6 +83,27 @@ def test_disturbed_answers(server, disturbance):
     answers = ask_all(server.http, requests, lambda: calls.append(disturbance(server)))
     assert_right(server, requests, answers)
     assert calls
+
+
+@pytest.mark.matrix
+@pytest.mark.vllm(">=0.17")
+def test_a_pause_that_aborts_cuts_each_answer_short_and_changes_no_token(server):
+    requests = cases.generate(cases.long_answers, server.setup)
+    turns = [("/pause?mode=abort", "/resume")]
+    answers = ask_all(server.http, requests, lambda: turns and server.post(*turns.pop()))
+
+    def fault(request, answer):
+        if answer.finish != "abort":
+            return difference(request, answer, server.setup.reasoning)
+        if not (count := answer.usage[1]):
+            return f"ids {answer.ids} with no usage" if answer.ids else None
+        shorter = replace(request, options=request.options | {"max_tokens": count})
+        ended = replace(answer, finish="length")
+        return difference(shorter, ended, server.setup.reasoning)
+
+    assert_no_faults(requests, map(fault, requests, answers))
+    assert any(answer.finish == "abort" for answer in answers)
+    assert_right(server, requests[:2], ask_all(server.http, requests[:2]))
 
 
 @pytest.mark.parametrize("alone", [True, False], ids=["alone", "in_a_crowd"])
