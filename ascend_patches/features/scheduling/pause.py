@@ -57,7 +57,7 @@ def wake_up(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
 
 def schedule_dynamic_batch(original: Any, self: Any) -> Any:
     """This scheduler knows no pause, so the one that it extends serves during a pause."""
-    if self._pause_state.name == "UNPAUSED":
+    if not self._pause_state:
         return original(self)
     from vllm_ascend.core.scheduler_dynamic_batch import SchedulerDynamicBatch
 

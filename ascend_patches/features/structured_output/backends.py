@@ -61,6 +61,7 @@ def route(original: Any, self: Any, request: Any) -> None:
     kind, source = key = state.structured_output_key
     if name == "xgrammar" and options.json and (moved := _for_guidance(source)):
         name, state.structured_output_key = "guidance", (kind, moved)
+        kept.put(state, schemas.Original(source))
     failures = kept.of(self, _Backends).failures
     if name != "xgrammar" and name not in failures:
         options._backend = name

@@ -13,6 +13,7 @@ from torch import Tensor
 from ascend_patches.core import runtime
 from ascend_patches.features.structured_output import verdict
 from ascend_patches.features.structured_output.errors import FAILED, Uncompiled, as_grammar
+from ascend_patches.features.structured_output.schemas import Original
 from ascend_patches.patching import kept
 
 if TYPE_CHECKING:
@@ -73,7 +74,9 @@ class Guarded:
             self._not_text -= _spelled_in(source, stops, tokenizer)
         elif params.skip_special_tokens:
             self._not_text |= _special_ids(backend)
-        self._tokenizer, self._judge = tokenizer, verdict.judge_for(params.structured_outputs.json)
+        schema = kept.find(request.structured_output_request, Original) or source
+        self._judge = verdict.judge_for(schema) if kind is Kind.JSON else None
+        self._tokenizer = tokenizer
         self._taken: list[int] = []  # by the back end
         self._read = 0  # how many those are
         self._masked = -1  # `_read` at the last mask

@@ -34,6 +34,10 @@ _SCHEMAS = {
 }
 
 
+class Original(str):
+    """The client's schema, of a request whose grammar is made from a rewritten one."""
+
+
 def is_beyond_xgrammar(schema: Any) -> bool:
     return any(map(_is_ignored, parts(schema)))
 

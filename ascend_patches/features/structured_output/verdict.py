@@ -8,14 +8,18 @@ import itertools
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ascend_patches.core import runtime
 from ascend_patches.errors import summarise
 from ascend_patches.features.structured_output import schemas
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
 
 Judge = Callable[[list[int], Any], str | None]
 
@@ -25,14 +29,10 @@ _deadline = ContextVar[float]("deadline")
 _parse = functools.partial(json.loads, parse_float=Decimal)
 
 
-def judge_for(schema: str | dict[str, Any] | None) -> Judge | None:
-    """From an answer's tokens and the tokenizer to its fault. None if the grammar is enough."""
-    return _judge_for(schema if isinstance(schema, str) else json.dumps(schema)) if schema else None
-
-
 @functools.lru_cache(maxsize=256)
-def _judge_for(source: str) -> Judge | None:
-    with suppress(ValueError):  # a back end may take more than strict JSON
+def judge_for(source: str) -> Judge | None:
+    """From an answer's tokens and the tokenizer to its fault. None if the grammar is enough."""
+    with _or_unchecked():
         if schemas.may_be_broken(schema := _parse(source)):
             from referencing import Registry
 
@@ -42,24 +42,32 @@ def _judge_for(source: str) -> Judge | None:
     return None
 
 
-def _fault(validator: Any, tokens: list[int], tokenizer: Any) -> str | None:
+def _fault(validator: "Validator", tokens: list[int], tokenizer: Any) -> str | None:
     _deadline.set(time.thread_time() + _MOST_SECONDS)
-    try:
+    with _or_unchecked():
         # Not `decode`, which may take the spaces before punctuation out.
         text = tokenizer.convert_tokens_to_string(tokenizer.convert_ids_to_tokens(tokens))
-        error = next(validator.iter_errors(_parse(text, strict=False)), None)
-        if error is None:
-            return None
-    except Exception as failure:
+        error: ValidationError
+        for error in validator.iter_errors(_parse(text, strict=False)):
+            # A key may hold half a surrogate pair, which the engine could not send.
+            return (
+                f"was not followed: the answer fails `{error.validator or 'false'}` at "
+                f"{error.json_path[:200]!a}, which the grammar cannot enforce. Ask again, or take "
+                "that keyword out of the schema."
+            )
+    return None
+
+
+@contextmanager
+def _or_unchecked() -> Iterator[None]:
+    """The answer may well be right, so it is served."""
+    try:
+        yield
+    except Exception as error:
         runtime.logger.warning(
             "ascend_patches: an answer is served with no check against its JSON schema (%s).",
-            summarise(failure),
+            summarise(error),
         )
-        return None
-    return (
-        f"was not followed: the answer fails `{error.validator or 'false'}` at {error.json_path}, "
-        "which the grammar cannot enforce. Ask again, or take that keyword out of the schema."
-    )
 
 
 def _modernise(part: schemas.Part) -> None:
@@ -91,16 +99,16 @@ def _validator_class() -> Any:
         _seconds_left()
         return Draft202012Validator.VALIDATORS["$ref"](*arguments)
 
-    def pattern(validator: Any, wanted: str, value: Any, part: Any) -> Iterator[Any]:
+    def pattern(validator: "Validator", wanted: str, value: Any, part: Any) -> Iterator[Any]:
         if isinstance(value, str) and not _matches(wanted, value):
             yield ValidationError("")
 
-    def by_pattern(validator: Any, wanted: Any, value: Any, part: Any) -> Iterator[Any]:
+    def by_pattern(validator: "Validator", wanted: Any, value: Any, part: Any) -> Iterator[Any]:
         for each, key in itertools.product(wanted, value if isinstance(value, dict) else ()):
             if _matches(each, key):
                 yield from validator.descend(value[key], wanted[each], path=key)
 
-    def additional(validator: Any, wanted: Any, value: Any, part: Any) -> Iterator[Any]:
+    def additional(validator: "Validator", wanted: Any, value: Any, part: Any) -> Iterator[Any]:
         for key in value.keys() - part.get("properties", ()) if isinstance(value, dict) else ():
             if not any(_matches(each, key) for each in part.get("patternProperties", ())):
                 yield from validator.descend(value[key], wanted, path=key)

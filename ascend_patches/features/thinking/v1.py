@@ -1,6 +1,7 @@
 """Gives vllm-ascend's V1 batch a holder of thinking budgets, which it sets to None."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import accumulate
 from typing import Any
 
@@ -80,13 +81,13 @@ def process_drafts(
 
 
 def _markers() -> Markers:
-    return Markers.of(getattr(*place_of_the_config()).reasoning_config)
+    owner, name = place_of_the_config()
+    return Markers.of(getattr(owner, name).reasoning_config)
 
 
 def place_of_the_config() -> tuple[Any, str]:
     """Where vllm-ascend keeps vLLM's configuration: an object, and a name."""
-    from vllm_ascend import ascend_config
-
+    ascend_config = import_module("vllm_ascend.ascend_config")
     if holds("ascend_config_holds_vllms"):
         return ascend_config.get_ascend_config(), "vllm_config"
     return ascend_config, "_INIT_VLLM_CONFIG"

@@ -99,7 +99,7 @@ def outcomes(schema, backend="auto", **values):
 
 def judged(schema, text):
     server = Server()
-    return verdict.judge_for(schema)([*text.encode()], server.tokenizer)
+    return verdict.judge_for(json.dumps(schema))([*text.encode()], server.tokenizer)
 
 
 def the_check_fetches_nothing_and_gives_up_in_time():
@@ -118,6 +118,7 @@ def the_check_fetches_nothing_and_gives_up_in_time():
         ]:
             assert judged(schema, json.dumps(value)) is None
     assert not fetch.called
+    assert "\\ud800" in judged({"additionalProperties": {"not": {}}}, r'{"\ud800": 1}')
 
 
 def the_check_knows_patterns_of_keys_and_old_drafts():
