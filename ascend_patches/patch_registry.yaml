@@ -1332,18 +1332,19 @@ patches:
         wrap: ascend_patches.features.answers.markers:init_chat
         role: bookkeeping
 
-  - id: first_token_text
+  - id: echoed_prompts
     since: "0.3"
     effect: output
-    summary: a prompt that starts with Chinese text or an emoji is echoed whole
+    summary: an echoed prompt keeps its first character, and survives an abort
     symptom: >-
       If a prompt's first character has several tokens, the prompt's logprobs lack that character,
-      and `echo` shows U+FFFD in its place.
+      and `echo` shows U+FFFD in its place. With `echo` and `logprobs`, a request that is aborted
+      before its first token gets status 500.
     why: >-
       vLLM names a part of a character by the logprobs before it, and the first token has none. The
-      patch gives it a row while the others are named.
+      patch gives it a row while the others are named, and gives null for logprobs never computed.
     upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/engine/logprobs.py
-    remove_when: vLLM's logprobs processor knows the prompt's first token.
+    remove_when: vLLM's logprobs processor knows the prompt's first token, and its route allows for an abort.
     restart: *in_the_front_end
     after: [whole_streams]
     needs: [vllm_ascend]
@@ -1360,14 +1361,14 @@ patches:
     targets:
       - target: vllm.v1.engine.logprobs:LogprobsProcessor.from_new_request
         params: [cls, tokenizer, request]
-        wrap: ascend_patches.features.answers.first_token:from_new_request
+        wrap: ascend_patches.features.answers.echo:from_new_request
       - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.completion_stream_generator
         params: [self, request, ...]
-        wrap: ascend_patches.features.answers.first_token:completion_stream
+        wrap: ascend_patches.features.answers.echo:completion_stream
         optional: true
       - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.request_output_to_completion_response
         params: [self, final_res_batch, request, ...]
-        wrap: ascend_patches.features.answers.first_token:completion
+        wrap: ascend_patches.features.answers.echo:completion
         optional: true
 
   - id: api_options
@@ -2667,15 +2668,15 @@ patches:
     uses:
       - *failed_grammars
       - vllm.sampling_params:SamplingParams.{all_stop_token_ids, allowed_token_ids,
-        skip_special_tokens, structured_outputs}
-      - vllm.sampling_params:StructuredOutputsParams.json
+        skip_special_tokens}
       - vllm.v1.request:Request.{num_output_placeholders, sampling_params, spec_token_ids,
         structured_output_request}
       - vllm.v1.structured_output:StructuredOutputManager.backend
       - vllm.v1.structured_output.request:StructuredOutputRequest.structured_output_key
       - vllm.v1.structured_output.backend_types:{StructuredOutputBackend.tokenizer,
         StructuredOutputBackend.vocab_size, StructuredOutputOptions,
-        StructuredOutputOptions.STRUCTURAL_TAG, StructuredOutputOptions.GRAMMAR}
+        StructuredOutputOptions.STRUCTURAL_TAG, StructuredOutputOptions.GRAMMAR,
+        StructuredOutputOptions.JSON}
       - vllm.v1.structured_output.backend_types:StructuredOutputGrammar.{accept_tokens, fill_bitmask,
         rollback, validate_tokens}
       - vllm.v1.structured_output.backend_guidance:GuidanceGrammar.ll_matcher
