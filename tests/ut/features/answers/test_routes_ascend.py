@@ -19,6 +19,7 @@ from ascend_patches.features.answers.check import CHECKS
 from ascend_patches.harness import front_end
 from ascend_patches.harness.driver import CPU, call_with
 from ascend_patches.harness.front_end import Answering, api_class, ids_of, logprob_of
+from tests.e2e.engines import release_is
 from tests.support.patched_host import on_patched_host
 from tests.support.real_tokenizers import byte_level
 
@@ -285,7 +286,8 @@ def streamed_echoes(folder):
 @pytest.mark.vllm(">=0.15")
 @pytest.mark.parametrize("patched", [True, False])
 def test_a_streamed_echo_has_its_first_character_and_survives_an_abort(patched):
-    assert result_of(streamed_echoes, patched) == (2 if patched else 0)
+    right_in_the_release = int(release_is(">=0.35"))  # it allows for the abort
+    assert result_of(streamed_echoes, patched) == (2 if patched else right_in_the_release)
 
 
 @pytest.mark.vllm(">=0.15")
