@@ -1122,6 +1122,10 @@ patches:
       - target: vllm.v1.engine.input_processor:InputProcessor.process_inputs
         params: [self, request_id, prompt, params, ...]
         value: ascend_patches.features.request_checks.front_end:checked
+      - target: vllm.sampling_params:SamplingParams._validate_allowed_token_ids
+        vllm: ">=0.17"
+        params: [self, ...]
+        value: ascend_patches.features.request_checks.front_end:by_the_largest_id
       - target: vllm.v1.engine.input_processor:InputProcessor.__init__
         params: [self, vllm_config, ...]
         wrap: ascend_patches.features.request_checks.front_end:check_engine
@@ -2777,7 +2781,7 @@ services:
     targets:
       - target: vllm.v1.engine.core:EngineCore.add_request
         params: [self, request, ...]
-        wrap: ascend_patches.server.refusals:in_engine
+        value: ascend_patches.server.refusals:in_engine
         role: bookkeeping
       - target: vllm.v1.engine.async_llm:AsyncLLM.add_request
         params: [self, request_id, prompt, params, ...]

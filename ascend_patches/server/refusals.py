@@ -14,6 +14,7 @@ from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import front_end, support
+from ascend_patches.features.request_checks.errors import refuse
 from ascend_patches.patching import kept, process
 from ascend_patches.server import engine
 
@@ -24,7 +25,7 @@ _FRESH_SECONDS = 5.0
 
 
 def errors_in(params: Any, lost: Collection[str]) -> Iterator[tuple[str, str]]:
-    for patch in process.manager().patches if lost else ():
+    for patch in process.manager().patches:
         for option in patch.options if patch.id in lost else ():
             names = [name.strip() for name in option.split("&&")]
             if all(support.uses(params, name) for name in names):
@@ -71,7 +72,8 @@ def in_async_front_end(original: Function) -> Function:
         if not inquiry.tasks[0].done():
             # vLLM's client fails on the answer to a cancelled call.
             await asyncio.shield(inquiry.tasks[0])
-        front_end.refuse(errors_in(params, inquiry.lost))
+        if inquiry.lost:
+            refuse(errors_in(params, inquiry.lost))
         return await original(self, request_id, prompt, params, *a, **k)
 
     return add_request
@@ -91,7 +93,8 @@ def in_front_end(original: Function) -> Function:
                     inquiry.lost.update(json.loads(client.call_utility(LOST)))
             except Exception:
                 inquiry.give_up()
-        front_end.refuse(errors_in(params, inquiry.lost))
+        if inquiry.lost:
+            refuse(errors_in(params, inquiry.lost))
         return original(self, request_id, prompt, params, *a, **k)
 
     return add_request
@@ -111,28 +114,36 @@ def in_http_server(original: Any, app: Any, *args: Any, **kwargs: Any) -> Any:
                 layer.add_exception_handler(ValueError, handlers[Exception])
     # Another plugin's client, such as vllm-omni's, takes other arguments.
     if isinstance(client := getattr(app.state, "engine_client", None), AsyncLLM):
-        client.generate = functools.partial(_generate, client, client.generate)
+        client.generate = _checking_streams(client)
     return original(app, *args, **kwargs)
 
 
-def _generate(
-    client: Any, generate: Function, prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any
-) -> Any:
+def _checking_streams(client: Any) -> Function:
     """vLLM looks at a streamed request only after it has sent status 200."""
     from vllm.sampling_params import RequestOutputKind
 
-    if sampling_params.output_kind is RequestOutputKind.DELTA:
-        lost = kept.of(client.engine_core, _Inquiry).lost
-        front_end.refuse(errors_in(sampling_params, lost))
-        if front_end.is_on():
-            front_end.check_as_sent(client, sampling_params)
-    return generate(prompt, sampling_params, *args, **kwargs)
+    original, streamed = client.generate, RequestOutputKind.DELTA
+    lost = kept.of(client.engine_core, _Inquiry).lost
+
+    def generate(prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any) -> Any:
+        if sampling_params.output_kind is streamed:
+            if lost:
+                refuse(errors_in(sampling_params, lost))
+            if front_end.is_on():
+                front_end.check_early(client, sampling_params)
+        return original(prompt, sampling_params, *args, **kwargs)
+
+    return generate
 
 
-def in_engine(original: Any, self: Any, request: Any, *args: Any, **kwargs: Any) -> None:
-    original(self, request, *args, **kwargs)
-    if process.manager().refused and hasattr(self, "output_queue"):
-        end_those_in_need(self, [request])
+def in_engine(original: Function) -> Function:
+    @functools.wraps(original)
+    def add_request(self: Any, request: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, request, *args, **kwargs)
+        if process.manager().refused and hasattr(self, "output_queue"):
+            end_those_in_need(self, [request])
+
+    return add_request
 
 
 def end_those_in_need(core: Any, requests: Iterable[Any]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ascend_patches.features.request_checks import front_end, values
+from ascend_patches.features.request_checks import front_end, rules
 
 Function = Callable[..., Any]
 
@@ -30,10 +30,10 @@ def guarded(original: Function) -> Function:
             raise request.error
         params = request.sampling_params
         if params is not None and not _take_mark(params) and front_end.is_on():
-            front_end.check_as_sent(self, params)
-            vocab = self.vllm_config.model_config.get_vocab_size()
-            front_end.refuse(values.in_bias_ids(params, vocab))
-            front_end.check_as_processed(self, request)
+            checks = rules.of(self)
+            checks.check_as_sent(params)
+            checks.check_bias_ids(params)
+            checks.check_as_processed(request)
         return original(self, request)
 
     return preprocess_add_request
@@ -75,5 +75,9 @@ def _take_mark(params: Any) -> bool:
     extra = params.extra_args
     if not extra or extra.get(front_end.CHECKED) != b"":
         return False
-    params.extra_args = {k: v for k, v in extra.items() if k != front_end.CHECKED} or None
+    # The completions of `n` share the dictionary, in an engine that has no wire.
+    params.extra_args = rest = extra.copy()
+    del rest[front_end.CHECKED]
+    if not rest:
+        params.extra_args = None
     return True

@@ -1,5 +1,7 @@
 """The error for a client's mistake. It imports no patch's code, so any patch may load it."""
 
+from collections.abc import Iterable
+
 from ascend_patches.core import gates
 from ascend_patches.core.registry import loader
 from ascend_patches.patching import process
@@ -15,3 +17,13 @@ def client_error(message: str) -> Exception:
 
     error: Exception = VLLMValidationError(message)
     return error
+
+
+def refusal(option: str, fault: str) -> Exception:
+    """`fault` is the rest of a sentence that gives the cause and the cure."""
+    return client_error(f"{option} {fault}.")
+
+
+def refuse(errors: Iterable[tuple[str, str]]) -> None:
+    for error in errors:
+        raise refusal(*error)

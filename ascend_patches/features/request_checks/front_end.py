@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import rules, values
-from ascend_patches.features.request_checks.errors import client_error
-from ascend_patches.features.request_checks.support import Engine
-from ascend_patches.patching import kept, process
+from ascend_patches.features.request_checks.errors import refuse
+from ascend_patches.patching import process
 
 # In `extra_args`, with bytes that no JSON can give, it spares the engine core a second check.
 CHECKED = "ascend_patches_checked"
+# On the object, and not among its fields, so that no copy of it has this.
+_CHECKED_EARLY = "_ascend_patches_checked_early"
 _LOSSY = ("enable_block_verify", "enable_entropy_verify")
 
 
@@ -24,7 +26,9 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         if not hasattr(params, "temperature"):
             return original(self, request_id, prompt, params, *args, **kwargs)
-        check_as_sent(self, params)
+        checks = rules.of(self)
+        if not params.__dict__.pop(_CHECKED_EARLY, False):
+            checks.check_as_sent(params)
         try:
             request = original(self, request_id, prompt, params, *args, **kwargs)
         except IndexError:  # vLLM looks at the first token of a word that has none
@@ -32,7 +36,7 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
             words = [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
             refuse(values.in_bans(params, words, set()))
             raise
-        check_as_processed(self, request)
+        checks.check_as_processed(request)
         processed = request.sampling_params
         processed.extra_args = {**(processed.extra_args or {}), CHECKED: b""}
         return request
@@ -40,16 +44,23 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
     return process_inputs
 
 
-def check_as_sent(owner: Any, params: Any) -> None:
-    """`owner` is any object of vLLM's that has a `vllm_config`."""
-    refuse(rules.as_sent(params, owner.vllm_config.model_config, _engine_of(owner)))
+def check_early(owner: Any, params: Any) -> None:
+    """Before a stream's status is sent. The input processor then skips these checks, once."""
+    rules.of(owner).check_as_sent(params)
+    params.__dict__[_CHECKED_EARLY] = True
 
 
-def check_as_processed(owner: Any, request: Any) -> None:
-    runtime.count_call("request_checks")
-    model, engine = owner.vllm_config.model_config, _engine_of(owner)
-    refuse(rules.as_processed(request, model, engine))
-    values.bring_in_range(request.sampling_params, model.max_model_len, 63 if engine.v2 else 64)
+def by_the_largest_id(original: Callable[..., None]) -> Callable[..., None]:
+    """vLLM's check of allowed ids reads each in Python. Sparing it that pays for our own check."""
+
+    @functools.wraps(original)
+    def validate_allowed_token_ids(self: Any, vocabulary: Any) -> None:
+        ids = self.allowed_token_ids
+        if ids and len(ids) >= values.MANY and (largest := values.largest_of(ids)) is not None:
+            self = SimpleNamespace(allowed_token_ids=[largest])
+        original(self, vocabulary)
+
+    return validate_allowed_token_ids
 
 
 def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
@@ -66,16 +77,7 @@ def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwarg
     original(self, vllm_config, *args, **kwargs)
 
 
-def refuse(errors: values.Errors) -> None:
-    for name, error in errors:
-        raise client_error(f"{name} {error}.")
-
-
 @functools.cache
 def is_on() -> bool:
     states = {record.id: record.state for record in process.manager().snapshot()}
     return states["request_checks"] not in ("disabled", "skipped")
-
-
-def _engine_of(owner: Any) -> Engine:
-    return kept.find(owner, Engine) or kept.put(owner, rules.engine_of(owner.vllm_config))

@@ -3,33 +3,60 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import support, values
+from ascend_patches.features.request_checks.errors import refusal, refuse
 from ascend_patches.features.request_checks.support import Engine
-from ascend_patches.patching import process
+from ascend_patches.patching import kept, process
+
+_NO_TOKENIZER = "needs a tokenizer. Leave it out, or serve without --skip-tokenizer-init"
 
 
-def as_sent(params: Any, model: Any, engine: Engine) -> values.Errors:
-    """Yield each option at fault, with the rest of a sentence that gives the cause and the cure."""
-    vocab = model.get_vocab_size()
-    yield from values.in_numbers(params, vocab)
-    yield from values.in_ids(params, vocab)
-    if engine.unserved:
-        yield from support.in_options(params, engine)
-    for name in ("bad_words", "stop") if model.skip_tokenizer_init else ():
-        if getattr(params, name):
-            yield name, "needs a tokenizer. Leave it out, or serve without --skip-tokenizer-init"
+class Rules:
+    """One engine's. Each method raises the client's error for the first option at fault.
+
+    A small request takes vLLM so little time that each call here counts. So what does not depend on
+    the request is worked out once, and a rule is called only if the request has its options.
+    """
+
+    def __init__(self, config: Any) -> None:
+        model, engine = config.model_config, engine_of(config)
+        self._engine, self._vocab = engine, model.get_vocab_size()
+        self._longest, self._seed_bits = model.max_model_len, 63 if engine.v2 else 64
+        self._has_tokenizer = not model.skip_tokenizer_init
+
+    def check_as_sent(self, params: Any) -> None:
+        for error in values.in_numbers(params, self._vocab):
+            raise refusal(*error)
+        for error in values.in_ids(params, self._vocab):
+            raise refusal(*error)
+        if self._engine.unserved:
+            refuse(support.in_options(params, self._engine))
+        if not self._has_tokenizer:
+            refuse((name, _NO_TOKENIZER) for name in ("bad_words", "stop") if getattr(params, name))
+
+    def check_bias_ids(self, params: Any) -> None:
+        refuse(values.in_bias_ids(params, self._vocab))
+
+    def check_as_processed(self, request: Any) -> None:
+        """vLLM has now tokenised the prompt and bad words, and added the model's end tokens."""
+        runtime.count_call("request_checks")
+        params = request.sampling_params
+        words = params.bad_words_token_ids or ()
+        if words or (params.allowed_token_ids and params.min_tokens):
+            refuse(values.in_bans(params, words, params.all_stop_token_ids))
+        if self._engine.has_tables:
+            refuse(support.in_sizes(params, words, params.all_stop_token_ids, self._engine))
+        # Placeholders for images and embeddings may lie outside the vocabulary.
+        if not request.mm_features and request.prompt_embeds is None:
+            for error in values.in_prompt(request.prompt_token_ids, self._vocab):
+                raise refusal(*error)
+        values.bring_in_range(params, self._longest, self._seed_bits)
 
 
-def as_processed(request: Any, model: Any, engine: Engine) -> values.Errors:
-    """By now vLLM has tokenised the prompt and the bad words, and added the model's end tokens."""
-    params = request.sampling_params
-    words = params.bad_words_token_ids or []
-    if words or params.allowed_token_ids or params.logit_bias or params.min_tokens:
-        yield from values.in_bans(params, words, params.all_stop_token_ids)
-        yield from support.in_sizes(params, words, params.all_stop_token_ids, engine)
-    # Placeholders for images and embeddings may lie outside the vocabulary.
-    if not request.mm_features and request.prompt_embeds is None:
-        yield from values.in_prompt(request.prompt_token_ids, model.get_vocab_size())
+def of(owner: Any) -> Rules:
+    """`owner` is any object of vLLM's that has a `vllm_config`."""
+    return kept.find(owner, Rules) or kept.put(owner, Rules(owner.vllm_config))
 
 
 def in_settings(config: Any) -> Iterator[str]:

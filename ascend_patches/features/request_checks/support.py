@@ -3,7 +3,7 @@
 Which releases those are is in the registry's `conditions`.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -72,6 +72,11 @@ class Engine:
             for name in names.split()
         ]
 
+    @cached_property
+    def has_tables(self) -> bool:
+        """Its sampler keeps each request's lists in tables of a fixed size."""
+        return self.v2 and not self.holds("310p_has_its_own_v2")
+
     def other_way(self, way: str) -> str:
         """Advice to add to a refusal, if this release can follow it."""
         return f", or serve {_WAYS[way][1]}" if way != "v2" or self.holds("v1_exists") else ""
@@ -97,9 +102,10 @@ def in_options(params: Any, engine: Engine) -> Errors:
             yield name, f"does not work {where} {here}. {cure}{engine.other_way(ways[-1])}"
 
 
-def in_sizes(params: Any, words: list[list[int]], stops: Set[int], engine: Engine) -> Errors:
-    """The V2 sampler's tables have a fixed size, and its worker raises when one is too small."""
-    if not engine.v2 or engine.holds("310p_has_its_own_v2"):
+def in_sizes(params: Any, words: Sequence[list[int]], stops: Set[int], engine: Engine) -> Errors:
+    """The V2 sampler's worker raises when one of its tables is too small."""
+    has_lists = words or params.allowed_token_ids or params.logit_bias or params.min_tokens
+    if not (has_lists and engine.has_tables):
         return
     sizes = [
         ("allowed_token_ids", len(params.allowed_token_ids or ()), 1024, "ids"),

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.features.request_checks import rules, support
+from ascend_patches.features.request_checks import front_end, rules, support, values
 from ascend_patches.features.request_checks.check import submit
 from ascend_patches.harness.front_end import banned_sequences, small_tokenizer
 from ascend_patches.harness.request import Request
@@ -127,6 +127,48 @@ def test_bad_words_are_tokenised_once_and_checked_from_those_tokens():
     assert admit(["a", "b"], allowed_token_ids=[1, 3]) == [1, 1]
     assert "only tokens that bad_words bans" in admit(["a", "b"], allowed_token_ids=[1, 2])
     assert admit([" "]).startswith("bad_words")
+
+
+def checks_of_a_stream():
+    """How often the options have been checked, after each of two admissions of one object."""
+    from vllm import SamplingParams
+
+    from ascend_patches.features.request_checks.check import _processor
+
+    params, counts = SamplingParams(), []
+    with mock.patch.object(values, "in_numbers", wraps=values.in_numbers) as check:
+        front_end.check_early(_processor(), params)
+        for _ in range(2):
+            with mock.patch("vllm.SamplingParams", return_value=params):
+                submit([1])
+            counts.append(check.call_count)
+    return counts
+
+
+def test_a_streams_early_check_spares_one_admission_and_no_more():
+    assert on_patched_host("910b", checks_of_a_stream) == [1, 2]
+
+
+def vllms_verdicts_on_long_lists():
+    from vllm import SamplingParams
+
+    vocabulary = mock.MagicMock(get_vocab_size=lambda: 8, __len__=lambda _: 8)
+    verdicts = []
+    for odd in (7, 8, -1):
+        params = SamplingParams(allowed_token_ids=[1, odd, *[1] * values.MANY])
+        try:
+            params._validate_allowed_token_ids(vocabulary)
+            verdicts.append(len(params.allowed_token_ids) - values.MANY)
+        except Exception as error:
+            verdicts.append("out-of-vocab" in str(error) and "refused")
+    return verdicts
+
+
+@pytest.mark.vllm(">=0.17")
+def test_vllms_own_check_of_allowed_ids_gives_the_same_verdicts():
+    for without in ([], ["request_checks"]):
+        verdicts = on_patched_host("910b", vllms_verdicts_on_long_lists, without=without)
+        assert verdicts == [2, "refused", "refused"]
 
 
 def errors_for_a_custom_processor():

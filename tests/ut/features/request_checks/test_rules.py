@@ -57,6 +57,10 @@ def at_fault(engine, words=(), stops=frozenset([2]), **options):
         (V1, "temperature", float("nan"), 0, {}),
         (V1, "repetition_penalty", 1e-300, 1e-3, {}),
         (V1, "logit_bias", {1: -1e39, 2: 1e39}, {np.int64(1): np.float32(2)}, {}),
+        (V1, "logit_bias", {1: 1, 2: float("inf")}, {1: 3e38, 2: 3e38}, {}),
+        (V1, "logit_bias", {1: -float("inf"), 2: float("nan")}, {1: -1e39}, {}),
+        (V1, "logit_bias", {1: "1"}, {1: True}, {}),
+        (V1, "logit_bias", {1: 10**400}, {1: 10**38}, {}),
         (V1, "logit_bias", {2000: 1}, {1999: 1}, {}),
         (V1, "seed", 1.5, 2**64, {}),
         (V1, "logprobs", 2001, -1, {}),
@@ -109,6 +113,16 @@ def test_a_stray_stop_id_is_harmless_without_min_tokens():
 def test_a_prompt_holds_only_the_models_tokens(tokens, faults):
     for form in (list, np.array):
         assert len(list(values.in_prompt(form(tokens), 8))) == faults
+
+
+@pytest.mark.parametrize("length", [1, values.MANY - 1, values.MANY])
+def test_short_and_long_lists_of_ids_meet_the_same_rule(length):
+    def faults(last):
+        return len(list(values.in_prompt([3] * (length - 1) + [last], 8)))
+
+    assert [faults(sound) for sound in (0, 7, np.int64(7), True)] == [0] * 4
+    strays = (8, -1, 2**32, 2**70, np.int64(8), 1.0, "1", None)
+    assert [faults(stray) for stray in strays] == [1] * len(strays)
 
 
 @pytest.mark.parametrize(
