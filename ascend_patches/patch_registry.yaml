@@ -2652,6 +2652,10 @@ patches:
         vllm: ">=0.16,<0.35"
         params: [self, bitmask, idx]
         wrap: ascend_patches.features.structured_output.backends:fill_what_fits
+      - target: vllm.v1.structured_output.backend_guidance:GuidanceBackend.compile_grammar
+        params: [self, request_type, grammar_spec, ...]
+        value: ascend_patches.features.structured_output.caches:with_a_cache
+        uses: [vllm.v1.structured_output.backend_guidance:GuidanceGrammar.ll_matcher]
       - target: vllm.v1.structured_output.backend_xgrammar:validate_xgrammar_grammar
         params: [sampling_params]
         value: ascend_patches.features.structured_output.backends:without_nul

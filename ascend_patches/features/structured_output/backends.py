@@ -15,6 +15,7 @@ from ascend_patches.core import runtime
 from ascend_patches.errors import summarise
 from ascend_patches.features.request_checks.errors import client_error
 from ascend_patches.features.structured_output import schemas
+from ascend_patches.features.structured_output.caches import validated_once
 from ascend_patches.features.structured_output.errors import (
     FAILED,
     Uncompiled,
@@ -128,7 +129,7 @@ def without_nul(original: Callable[[Any], None]) -> Callable[[Any], None]:
                 raise client_error(f"{FAILED}holds a NUL, which xgrammar cannot read. Remove it.")
         original(sampling_params)
 
-    return validate_xgrammar_grammar
+    return validated_once(validate_xgrammar_grammar)
 
 
 def choice_as_grammar(original: Any, choice: list[str]) -> str:
