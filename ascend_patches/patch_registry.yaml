@@ -2494,7 +2494,7 @@ patches:
         wrap: ascend_patches.features.structured_output.reasoning:grammar_bitmask
       - target: vllm.v1.structured_output:StructuredOutputManager.should_advance
         params: [self, request]
-        wrap: ascend_patches.features.structured_output.reasoning:should_advance
+        value: ascend_patches.features.structured_output.reasoning:noting_the_end
 
   - id: grammar_errors
     since: "0.3"

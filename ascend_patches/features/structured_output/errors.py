@@ -21,10 +21,15 @@ _RULE = re.compile(r"^[ \t]*([\w-]+)[ \t]*::=", re.MULTILINE)
 
 def as_grammar(grammar: object) -> Any:
     """Some schedulers assert the class."""
+    _register(type(grammar))
+    return grammar
+
+
+@functools.cache
+def _register(kind: type) -> None:
     from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-    ABCMeta.register(StructuredOutputGrammar, type(grammar))
-    return grammar
+    ABCMeta.register(StructuredOutputGrammar, kind)
 
 
 class Uncompiled:
@@ -96,9 +101,10 @@ def checked(original: Callable[..., None]) -> Callable[..., None]:
     def validate(*args: Any, **kwargs: Any) -> None:
         # It is a method of the parameters, or before 0.17 of the processor that is given them.
         params = args[0] if hasattr(args[0], "structured_outputs") else args[1]
-        if params.structured_outputs is not None:
-            runtime.count_call("grammar_errors")
-            _refuse_second_definitions(params.structured_outputs.grammar or "")
+        if params.structured_outputs is None:
+            return
+        runtime.count_call("grammar_errors")
+        _refuse_second_definitions(params.structured_outputs.grammar or "")
         try:
             original(*args, **kwargs)
         except Exception as error:

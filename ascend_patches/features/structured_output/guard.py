@@ -4,7 +4,7 @@ import functools
 import json
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,7 @@ def _guard(create: Callable[[], Any], request: Any, backend: Any, kind: "type[Gu
     stops = request.sampling_params.all_stop_token_ids
     stops -= {token for token in stops if not 0 <= token < backend.vocab_size}
     grammar = create()
-    if isinstance(grammar, Uncompiled) or backend.tokenizer.eos_token_id is None:
+    if isinstance(grammar, Uncompiled) or _end_token(backend) is None:
         return grammar
     return as_grammar(kind(grammar, request, backend))
 
@@ -61,7 +61,7 @@ class Guarded:
         self._request: Any = weakref.proxy(request)
         self._guidance: LLMatcher | None = getattr(grammar, "ll_matcher", None)
         self._outlines: Guide | None = getattr(grammar, "guide", None)
-        self._eos: int = tokenizer.eos_token_id
+        self._eos: int = _end_token(backend)
         self._allowed = frozenset(params.allowed_token_ids or ())
         stops: set[int] = params.all_stop_token_ids
         self._ends = frozenset({self._eos, *stops})
@@ -87,14 +87,15 @@ class Guarded:
         self._masked = self._read
         if bitmask is not self._bitmask:
             self._bitmask, self._array = bitmask, bitmask.numpy()
-            self._text_row, self._ends_row = _rows(self._not_text, self._ends, bitmask.shape[1])
-        row = self._array[index]
-        is_complete = row.item(self._eos >> 5) >> (self._eos & 31) & 1
+            rows = _rows(self._not_text, self._ends, bitmask.shape[1])
+            self._span, self._text_row, self._ends_row = rows
+        row = self._array[index, self._span]
+        is_complete = self._array.item(index, self._eos >> 5) >> (self._eos & 31) & 1
         stops_as_text = None if is_complete or len(self._ends) == 1 else row & self._ends_row
         row &= self._text_row
         if is_complete:
             row |= self._ends_row
-        elif stops_as_text is not None and not row.any():
+        elif stops_as_text is not None and not self._array[index].any():
             row |= stops_as_text
             self._cornered.add(self._read)
 
@@ -169,6 +170,17 @@ class _WithoutUnseenDrafts(Guarded):
         return super().accept_tokens(request_id, tokens)
 
 
+class _End(NamedTuple):
+    token: Any
+
+
+def _end_token(backend: Any) -> Any:
+    """A tokenizer looks it up anew each time, which is slow."""
+    return (
+        kept.find(backend, _End) or kept.put(backend, _End(backend.tokenizer.eos_token_id))
+    ).token
+
+
 class _Special(set[int]):
     """The answer's text leaves them out, so they cannot count towards the grammar."""
 
@@ -193,10 +205,13 @@ def _spelled_in(source: str, tokens: set[int], tokenizer: Any) -> set[int]:
 @functools.lru_cache(maxsize=256)
 def _rows(
     not_text: frozenset[int], ends: frozenset[int], words: int
-) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+) -> tuple[slice, NDArray[np.int32], NDArray[np.int32]]:
+    """Only the span of a row that holds those tokens, which mostly lie together."""
+    span = slice(min(not_text | ends) >> 5, (max(not_text | ends) >> 5) + 1)
+
     def packed(tokens: frozenset[int]) -> NDArray[np.int32]:
         bits = np.zeros(words * 32, bool)
         bits[[token for token in tokens if token < len(bits)]] = True
-        return np.packbits(bits, bitorder="little").view(np.int32)
+        return np.packbits(bits, bitorder="little").view(np.int32)[span]
 
-    return ~packed(not_text), packed(ends)
+    return span, ~packed(not_text), packed(ends)

@@ -1,10 +1,12 @@
 """A grammar starts right after the reasoning ends, which may be amid the draft tokens."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+from ascend_patches.core import runtime
 from ascend_patches.patching import kept
 
 
@@ -18,7 +20,7 @@ def grammar_bitmask(
 ) -> Any:
     """vLLM leaves all rows of such a step free. A request has a row a draft token, and one more."""
     bitmask, first_row = original(self, requests, request_ids, drafts_by_request), 0
-    for request_id in request_ids:
+    for request_id in request_ids if drafts_by_request else ():
         request, scheduled = requests[request_id], drafts_by_request.get(request_id, ())
         drafts = list(takewhile((-1).__lt__, scheduled))
         if drafts and not self.should_fill_bitmask(request):
@@ -35,22 +37,34 @@ def grammar_bitmask(
     return bitmask
 
 
-def should_advance(original: Any, self: Any, request: Any) -> bool:
+def noting_the_end(original: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    """Not a `wrap`, which costs more, since this runs for each request at each step."""
+
+    @functools.wraps(original)
+    def should_advance(self: Any, request: Any) -> bool:
+        state = request.structured_output_request
+        if state is None or state.reasoning_ended or self.should_fill_bitmask(request):
+            return original(self, request)
+        runtime.count_call("grammar_after_reasoning")
+        _read_reasoning(self, request)
+        return False
+
+    return should_advance
+
+
+def _read_reasoning(manager: Any, request: Any) -> None:
     """vLLM looks for the end only in a step's last token, and drops what follows the end.
 
     With async scheduling, 0.13 looks at no token at all.
     """
-    if not request.use_structured_output or self.should_fill_bitmask(request):
-        return original(self, request)
     state, tokens = request.structured_output_request, request.all_token_ids
     read = kept.find(state, _Read)
     new = tokens[read.tokens if read else request.num_prompt_tokens :]
     kept.put(state, _Read(len(tokens)))
-    if reasoning := _count_reasoning(self, request, tokens, new):
+    if reasoning := _count_reasoning(manager, request, tokens, new):
         state.reasoning_ended = True
         if answer := new[reasoning:]:
             state.grammar.accept_tokens(request.request_id, answer)
-    return False
 
 
 def _count_reasoning(manager: Any, request: Any, tokens: Sequence[int], new: list[int]) -> int:
