@@ -1872,7 +1872,7 @@ patches:
       - target: vllm.sampling_params:SamplingParams._validate_spec_decode
         vllm: ">=0.17"
         params: [self, speculative_config]
-        replace: ascend_patches.features.draft_options.v1:let_through
+        value: ascend_patches.features.draft_options.v1:let_through
       - target: vllm.v1.sample.logits_processor:build_logitsprocs
         vllm: "<0.17"
         params: [vllm_config, device, is_pin_memory, ...]

@@ -1,12 +1,15 @@
 """vLLM's own processors serve each request's last row. These serve its draft tokens' rows."""
 
 import copy
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ascend_patches.core import runtime
 from ascend_patches.device.tensors import upload
 from ascend_patches.patching import kept
 
@@ -20,12 +23,19 @@ class _Biases(NamedTuple):
     values: Tensor
 
 
-def let_through(original: Any, self: Any, speculative_config: Any) -> None:
-    """The original would refuse these two options. Its other checks stay."""
-    if self.min_p or self.logit_bias:
-        self = copy.copy(self)
-        self.min_p, self.logit_bias = 0.0, None
-    original(self, speculative_config)
+def let_through(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """Not a `replace`, which costs more, since this runs for every request."""
+
+    @functools.wraps(original)
+    def validate_spec_decode(self: Any, speculative_config: Any) -> None:
+        """The original would refuse these two options. Its other checks stay."""
+        if speculative_config and (self.min_p or self.logit_bias):
+            runtime.count_call("draft_options")
+            self = copy.copy(self)
+            self.min_p, self.logit_bias = 0.0, None
+        original(self, speculative_config)
+
+    return validate_spec_decode
 
 
 def build_logitsprocs(original: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> Any:
