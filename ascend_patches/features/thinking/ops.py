@@ -1,5 +1,6 @@
 """Counts the tokens since thinking began, and forces its end once the budget is spent."""
 
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -11,11 +12,15 @@ from ascend_patches.device.tensors import fill_cells
 
 # As in vLLM: it outweighs any logit and any ban, and is still finite after the temperature.
 _FORCED = 1e9
+_MANY = 100  # for fewer tokens, a call of numpy costs more than it saves
 
 
-def _text(tokens: Iterable[int]) -> str:
+def _text(tokens: Sequence[int]) -> str:
     """One character a token, so that `str` does the searching. A placeholder is -1."""
-    return "".join([chr(token + 1) for token in tokens])
+    if len(tokens) < _MANY:
+        return "".join([chr(token + 1) for token in tokens])
+    codes = np.frombuffer(array("i", tokens), np.int32) + 1
+    return codes.astype("<i4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 class Markers:
