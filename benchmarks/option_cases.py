@@ -1,6 +1,7 @@
 """The requests of `benchmarks.options`. A test fails if a field of `SamplingParams` has none."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count, islice, product
 from string import ascii_lowercase
 from typing import Any, NamedTuple
@@ -35,6 +36,11 @@ def _words(size: int) -> list[str]:
     return list(map("".join, islice(product(ascii_lowercase, repeat=5), 1000, 1000 + size)))
 
 
+def _new(words: list[str]) -> list[str]:
+    """No cache has seen these."""
+    return [f"{next(_serials)}{word}" for word in words]
+
+
 def _set(**options: Any) -> Case:
     return Case(lambda _: dict(options))
 
@@ -54,13 +60,12 @@ def _grammar(kind: str, source: Any) -> Options:
 
 
 def _schema(size: int, is_new: bool = False, **limits: Any) -> Options:
-    """A new schema is in no cache."""
     field = {"type": "string", "pattern": "^[a-z]+$", **limits}
-    fields = dict.fromkeys(_words(size), field)
+    words = _words(size)
 
     def make() -> Options:
-        first = {f"name{next(_serials) if is_new else 0}": {"type": "integer"}}
-        return {"type": "object", "properties": first | fields, "required": [*first, *fields]}
+        names = _new(words) if is_new else words
+        return {"type": "object", "properties": dict.fromkeys(names, field), "required": names}
 
     return _grammar("json", make)
 
@@ -103,10 +108,11 @@ CASES = {
     "many_allowed_ids": Case(lambda n: {"allowed_token_ids": ids(n)}, 15_000, 0),
     "logit_bias": Case(lambda n: {"logit_bias": dict.fromkeys(ids(n), 1.0)}, 100, 100, 100),
     "large_bias": Case(lambda n: {"logit_bias": dict.fromkeys(ids(n), 1.0)}, 10_000, 0),
-    "min_tokens": Case(_stops, 100, 100, 100),
-    "min_tokens_and_grammar": Case(lambda n: _stops(n) | _any_text(), 100, 100, 100),
+    "min_tokens": Case(_stops, 10, 10, 100),
+    "many_stop_ids": Case(_stops, 100, 100),
+    "min_tokens_and_grammar": Case(lambda n: _stops(n) | _any_text(), 10, 10, 100),
     "stop_token_ids": Case(lambda n: {"stop_token_ids": ids(n)}, 10, 10),
-    "stop": Case(lambda n: {"stop": _words(n)}, 3, 3),
+    "stop": Case(lambda n: {"stop": _words(n)}, 4, 4),
     "logprobs": Case(lambda n: {"logprobs": n}, 2, 2, 2),
     "flat_logprobs": Case(lambda n: {"logprobs": n, "flat_logprobs": True}, 2, 2),
     "logprob_token_ids": Case(lambda n: {"logprob_token_ids": ids(n)}, 2, 2, 2),
@@ -123,12 +129,14 @@ CASES = {
     ),
     "trace_decode_token_ids": Case(lambda n: {"trace_decode_token_ids": ids(n)}, 1000, 1000, 1000),
     "regex": Case(lambda _: _any_text()),
+    "new_regex": Case(lambda _: _grammar("regex", lambda: f"{next(_serials)}[a-z]{{3}}"), 1, 0),
     "choice": Case(lambda n: _grammar("choice", _words(n)), 4, 0),
+    "new_choice": Case(lambda n: _grammar("choice", partial(_new, _words(n))), 4, 0),
     "schema": Case(_schema, 4, 0),
-    "new_schema": Case(lambda n: _schema(n, is_new=True), 2, 0),
+    "new_schema": Case(lambda n: _schema(n, is_new=True), 4, 0),
     # xgrammar would ignore a length beside a pattern, so the package gives these to guidance.
     "moved_schema": Case(lambda n: _schema(n, maxLength=9), 4, 0),
-    "new_moved_schema": Case(lambda n: _schema(n, is_new=True, maxLength=9), 2, 0),
+    "new_moved_schema": Case(lambda n: _schema(n, is_new=True, maxLength=9), 4, 0),
     "grammar_after_thought": Case(lambda n: {"prompt": [THINK, *ids(n)], **_any_text()}, 0, 1600),
     "repetition_detection": Case(_repetitions, 4, 4),
     "extra_args": Case(lambda n: {"extra_args": dict.fromkeys(_words(n), 1)}, 4, 4),

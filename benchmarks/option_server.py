@@ -1,4 +1,4 @@
-"""vLLM's own front end, wire, engine core and scheduler in one thread, with no model or socket."""
+"""vLLM's own front end, wire, engine core and scheduler in one thread, with no model."""
 
 import asyncio
 import json
@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import torch
+import zmq
+import zmq.asyncio
 
 from ascend_patches.harness.driver import call_with
 from ascend_patches.harness.replacing import replaced
@@ -20,6 +22,7 @@ from benchmarks.option_cases import END_OF_THOUGHT, FIRST_WORD, PROMPT, SPECIAL,
 _BLOCK, _LENGTH = 128, 32_768
 _ARCHITECTURE = "BenchmarkForCausalLM"
 _SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"  # in a byte-level tokenizer
+_STATISTICS = {"log_stats": True, "collect_stats": True}  # as a server has by default
 REASONING = SimpleNamespace(
     enabled=True,
     reasoning_start_token_ids=[THINK],
@@ -89,52 +92,77 @@ def configure(folder: Path, vocabulary: int, requests: int) -> Any:
     return config
 
 
+def _kv_cache(blocks: int) -> Any:
+    from vllm.v1 import kv_cache_interface as cache
+    from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+
+    shape = {"block_size": _BLOCK, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float16}
+    if hasattr(cache, "KVCacheGroupSpec"):
+        group = cache.KVCacheGroupSpec(["0"], cache.FullAttentionSpec(**shape))
+    else:
+        manager = cache.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
+        group = cache.KVCacheGroup({"0": cache.AttentionSpec(**shape)}, manager, _BLOCK)
+    return cache.KVCacheConfig(blocks, [], [group])
+
+
 def _engine_core(config: Any) -> Any:
     from vllm.utils.hashing import sha256
-    from vllm.v1 import kv_cache_interface as cache
     from vllm.v1.core import kv_cache_utils
-    from vllm.v1.engine.core import EngineCore
+    from vllm.v1.core.sched.scheduler import Scheduler
+    from vllm.v1.engine.core import EngineCoreProc
     from vllm.v1.structured_output import StructuredOutputManager
 
-    core = object.__new__(EngineCore)
+    core = object.__new__(EngineCoreProc)
+    core._reject_add_in_shutdown = core._reject_add_while_paused = lambda _: False
     core.vllm_config, core.mm_receiver_cache, core.prefix_hash_config = config, None, None
     kv_cache_utils.init_none_hash(sha256)
     core.request_block_hasher = kv_cache_utils.get_request_block_hasher(_BLOCK, sha256)
     core.structured_output_manager = grammars = StructuredOutputManager(config)
     grammars._use_async_grammar_compilation = False  # so that an admission includes it
-    spec = cache.FullAttentionSpec(
-        block_size=_BLOCK, num_kv_heads=1, head_size=1, dtype=torch.float16
-    )
-    blocks, groups = config.cache_config.num_gpu_blocks, [cache.KVCacheGroupSpec(["0"], spec)]
-    core.scheduler = config.scheduler_config.get_scheduler_cls()(
+    core.scheduler = call_with(
+        Scheduler,
         vllm_config=config,
-        kv_cache_config=cache.KVCacheConfig(blocks, [], groups),
+        kv_cache_config=_kv_cache(config.cache_config.num_gpu_blocks),
         structured_output_manager=grammars,
         block_size=_BLOCK,
+        **_STATISTICS,
     )
     return core
 
 
+def _rendered(tokens: list[int]) -> Options:
+    return {"type": "token", "prompt_token_ids": tokens}
+
+
 class _Client:
-    """Takes the place of the socket between the front end and the engine core."""
+    """Sends a request as vLLM's client does, and takes it in as the engine core's threads do."""
 
     resources = SimpleNamespace(engine_dead=False)
-    core_engines = ()
+    core_engines, engine_ranks_managed = (), (0,)
 
     def __init__(self, core: Any) -> None:
-        from vllm.v1.engine import EngineCoreRequest, core_client
+        from vllm.v1.engine import EngineCoreRequest, EngineCoreRequestType, core_client
         from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
-        self.core = core
+        self.core, self._add = core, EngineCoreRequestType.ADD
         self._pack = getattr(core_client, "_with_packed_prompt", lambda request: request)
         self._encoder, self._decoder = MsgpackEncoder(), MsgpackDecoder(EngineCoreRequest)
+        # Within the process, which costs less than vLLM's own socket between two.
+        context = zmq.Context.instance()
+        self._receiver = context.socket(zmq.PAIR)
+        self._receiver.bind("inproc://requests")
+        self._sender = zmq.asyncio.Context(context).socket(zmq.PAIR)
+        self._sender.connect("inproc://requests")
 
     async def get_supported_tasks_async(self) -> tuple[str]:
         return ("generate",)
 
     async def add_request_async(self, request: Any) -> None:
-        received = self._decoder.decode(self._encoder.encode(self._pack(request)))
-        self.core.add_request(*self.core.preprocess_add_request(received))
+        message = (self._add.value, *self._encoder.encode(self._pack(request)))
+        await self._sender.send_multipart(message, copy=False)
+        _, *frames = self._receiver.recv_multipart(copy=False)
+        received = self._decoder.decode(frames)
+        self.core._handle_client_request(self._add, self.core.preprocess_add_request(received))
 
     async def abort_requests_async(self, names: list[str]) -> None:
         self.core.abort_requests(names)
@@ -155,7 +183,7 @@ class Server:
             replaced(EngineCoreClient, "make_async_mp_client", lambda *args, **kwargs: client),
             replaced(AsyncLLM, "_run_output_handler", lambda _: None),
         ):
-            self.llm = AsyncLLM(config, None, log_stats=False, log_requests=False)
+            self.llm = AsyncLLM(config, None, log_stats=True, log_requests=False)
         self.llm.output_handler = asyncio.Future()  # `step` does its work
         self._scheduler, self._names = client.core.scheduler, map(str, count())
         self._waiting: list[Any] = []
@@ -164,7 +192,7 @@ class Server:
         """The package's front end waits for its first question to the engine."""
         from vllm import SamplingParams
 
-        await self.llm.add_request("first", {"prompt_token_ids": [0]}, SamplingParams())
+        await self.llm.add_request("first", _rendered([0]), SamplingParams())
         await self.llm.abort("first")
 
     @contextmanager
@@ -177,9 +205,8 @@ class Server:
         if "skip_clone" in SamplingParams.__struct_fields__:
             fields["skip_clone"] = True  # as the HTTP server sets it
         fields |= options
-        tokens = fields.pop("prompt", [*ids(PROMPT - 1), END_OF_THOUGHT])
-        prompt, grammar = {"type": "token", "prompt_token_ids": tokens}, "structured_outputs"
-        make_grammar = fields.pop(grammar, lambda: None)
+        prompt = _rendered(fields.pop("prompt", [*ids(PROMPT - 1), END_OF_THOUGHT]))
+        make_grammar = fields.pop("structured_outputs", lambda: None)
 
         def admit() -> None:
             params = SamplingParams(**fields, structured_outputs=make_grammar())
@@ -205,11 +232,12 @@ class Server:
 
     @contextmanager
     def stepping(self, options: Options, requests: int) -> Iterator[Any]:
-        """Give a function that does all of a step but the worker's part, up to the answers' text."""
+        """Give a function that does a step without its worker, up to the answers' text."""
+        from vllm.v1.metrics.stats import IterationStats
         from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 
         scheduler, outputs = self._scheduler, self.llm.output_processor
-        logprobs = None
+        logprobs, has_index = None, "req_id_to_index" in ModelRunnerOutput.__annotations__
         if width := options.get("logprobs") or len(options.get("logprob_token_ids", ())):
             tokens = np.array([[FIRST_WORD, *ids(width)]] * requests)
             logprobs = LogprobsLists(tokens, -tokens.astype(np.float32), np.ones(requests, int))
@@ -221,13 +249,14 @@ class Server:
             assert len(names) == requests, "a request has ended"
             result = ModelRunnerOutput(
                 req_ids=names,
-                req_id_to_index=dict(zip(names, count())),
+                **({"req_id_to_index": dict(zip(names, count()))} if has_index else {}),
                 sampled_token_ids=[[FIRST_WORD] for _ in names],
                 logprobs=logprobs,
                 prompt_logprobs_dict={},
                 pooler_output=[],
             )
-            outputs.process_outputs(scheduler.update_from_output(scheduled, result)[0].outputs)
+            sent = scheduler.update_from_output(scheduled, result)[0]
+            outputs.process_outputs(sent.outputs, sent.timestamp, IterationStats())
             for queue in queues:
                 queue.output = None  # the client has read it
 

@@ -42,7 +42,7 @@ PARTS = {
     "drafts": "sampler",
 }
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of glibc
-_LEAST_ROUNDS, _MOST_ROUNDS, _TURN_SECONDS = 7, 41, 0.004
+_LEAST_ROUNDS, _MOST_ROUNDS, _SHORT_SECONDS = 9, 201, 0.0025
 Work = Callable[[], object]
 
 
@@ -103,6 +103,12 @@ def _sampling(options: Options, part: str, args: argparse.Namespace) -> Iterator
         yield step
 
 
+def _seconds_of(work: Work) -> float:
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
 class Side:
     """Prepares a job, and then times so many calls of it at each turn."""
 
@@ -143,13 +149,11 @@ class Side:
             self._work = self._open.enter_context(self._prepared(message))
             self._work()  # it fills the caches
             self._admits, message = PARTS[message.part] == "admission", 1
-        began = time.process_time()
-        for _ in range(message):
-            self._work()
-        spent = time.process_time() - began
+        times = [_seconds_of(self._work) for _ in range(message)]
         if self._admits:
             self._server.hang_up()
-        return spent / message
+        # A call that follows another process finds the CPU's caches cold.
+        return statistics.median(times)
 
     def _prepared(self, job: Job) -> Any:
         options = CASES[job.name].options(job.size)
@@ -183,8 +187,9 @@ def is_settled(ratios: list[float]) -> bool:
     """A ratio near the limit gets more rounds, on whichever side of it."""
     if len(ratios) < _LEAST_ROUNDS:
         return len(ratios) > 1 and max(ratios) < 0.6  # no noise is that large, and a sort is slow
-    low, *_, high = statistics.quantiles(ratios, n=8)
-    return not low <= LIMIT <= high or len(ratios) >= _MOST_ROUNDS
+    # At the limit a round is as likely over as under. This lead is three standard deviations.
+    lead = sum(1 if ratio > LIMIT else -1 for ratio in ratios)
+    return lead**2 >= 9 * len(ratios) or len(ratios) >= _MOST_ROUNDS
 
 
 def compare(release: Any, package: Any, job: Job) -> tuple[float, float] | Failure:
@@ -192,7 +197,7 @@ def compare(release: Any, package: Any, job: Job) -> tuple[float, float] | Failu
     first = release(job)
     if isinstance(first, Failure):
         return first
-    calls, ratios, least = max(1, round(_TURN_SECONDS / first)), [], first
+    ratios, least = [], first
     times = {package: package(job)}
     while not any(isinstance(found, Failure) for found in times.values()):
         if release in times:
@@ -201,6 +206,7 @@ def compare(release: Any, package: Any, job: Job) -> tuple[float, float] | Failu
         if is_settled(ratios):
             return statistics.median(ratios), least
         order = (release, package) if len(ratios) % 2 else (package, release)
+        calls = 5 if least < _SHORT_SECONDS else 1
         times = {side: side(calls) for side in order}
     raise RuntimeError(f"{job} cannot be timed: {list(times.values())}")
 
@@ -215,7 +221,9 @@ def jobs_of(name: str, part: str) -> list[Job]:
 
 def _report(release: Any, package: Any, names: list[str], parts: list[str]) -> bool:
     """Print the table, and tell whether every ratio is within the limit."""
-    print("A cell has the ratio at the usual size, at ten times that, and the release's first time.")
+    print(
+        "A cell has the ratio at the usual size, at ten times that, and the release's first time."
+    )
     print(f"\n| Option | {' | '.join(parts)} |\n|{' --- |' * (1 + len(parts))}")
     ratios, notes = [], []
     for name in names:
@@ -247,7 +255,7 @@ def main() -> None:
     args = parser.parse_args()
     # The other chips launch kernels, and the mock's time for one says nothing.
     testbed.start("310p", _runner(), patches=False)
-    os.environ["ASCEND_PATCHES"] = "0"
+    os.environ.update(ASCEND_PATCHES="0", VLLM_LOGGING_LEVEL="ERROR")
     from ascend_patches.harness import worker
     from benchmarks.option_server import configure
 
