@@ -14,10 +14,9 @@ def serve_again_and_again():
     from vllm.v1.structured_output import backend_guidance
 
     server, grammar = Server(), xgrammar.Grammar
-    with (
-        mock.patch.object(grammar, "from_json_schema", wraps=grammar.from_json_schema) as validate,
-        mock.patch.object(backend_guidance, "llguidance", mock.Mock(wraps=llguidance)) as guidance,
-    ):
+    with mock.patch.object(grammar, "from_json_schema", wraps=grammar.from_json_schema) as validate:
+        assert server.fitting({"json": {"type": "integer"}}, "1", "a", "2") == ["1", "2"]
+    with mock.patch.object(backend_guidance, "llguidance", mock.Mock(wraps=llguidance)) as guidance:
         requests = [server.admit(MOVED) for _ in range(4)]
     # Each goes its own way, while the others are in the middle of theirs.
     assert all(server.say(request, b'"a') for request in requests)
