@@ -21,7 +21,8 @@ _RULE = re.compile(r"^[ \t]*([\w-]+)[ \t]*::=", re.MULTILINE)
 
 def as_grammar(grammar: object) -> Any:
     """Some schedulers assert the class."""
-    _register(type(grammar))
+    kind: type = type(grammar)
+    _register(kind)
     return grammar
 
 
