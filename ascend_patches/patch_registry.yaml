@@ -1124,6 +1124,10 @@ patches:
       - target: vllm.v1.engine.input_processor:InputProcessor.process_inputs
         params: [self, request_id, prompt, params, ...]
         value: ascend_patches.features.request_checks.front_end:checked
+      - target: vllm.sampling_params:SamplingParams._validate_allowed_token_ids
+        vllm: ">=0.17"
+        params: [self, ...]
+        value: ascend_patches.features.request_checks.front_end:by_the_largest_id
       - target: vllm.v1.engine.input_processor:InputProcessor.__init__
         params: [self, vllm_config, ...]
         wrap: ascend_patches.features.request_checks.front_end:check_engine
@@ -1939,7 +1943,7 @@ patches:
       - target: vllm.sampling_params:SamplingParams._validate_spec_decode
         vllm: ">=0.17"
         params: [self, speculative_config]
-        replace: ascend_patches.features.draft_options.v1:let_through
+        value: ascend_patches.features.draft_options.v1:let_through
       - target: vllm.v1.sample.logits_processor:build_logitsprocs
         vllm: "<0.17"
         params: [vllm_config, device, is_pin_memory, ...]
@@ -2591,7 +2595,7 @@ patches:
         wrap: ascend_patches.features.structured_output.reasoning:grammar_bitmask
       - target: vllm.v1.structured_output:StructuredOutputManager.should_advance
         params: [self, request]
-        wrap: ascend_patches.features.structured_output.reasoning:should_advance
+        value: ascend_patches.features.structured_output.reasoning:noting_the_end
 
   - id: grammar_errors
     since: "0.3"
@@ -2750,6 +2754,10 @@ patches:
         vllm: ">=0.16,<0.35"
         params: [self, bitmask, idx]
         wrap: ascend_patches.features.structured_output.backends:fill_what_fits
+      - target: vllm.v1.structured_output.backend_guidance:GuidanceBackend.compile_grammar
+        params: [self, request_type, grammar_spec, ...]
+        value: ascend_patches.features.structured_output.caches:with_a_cache
+        uses: [vllm.v1.structured_output.backend_guidance:GuidanceGrammar.ll_matcher]
       - target: vllm.v1.structured_output.backend_xgrammar:validate_xgrammar_grammar
         params: [sampling_params]
         value: ascend_patches.features.structured_output.backends:without_nul
@@ -2879,7 +2887,7 @@ services:
     targets:
       - target: vllm.v1.engine.core:EngineCore.add_request
         params: [self, request, ...]
-        wrap: ascend_patches.server.refusals:in_engine
+        value: ascend_patches.server.refusals:in_engine
         role: bookkeeping
       - target: vllm.v1.engine.async_llm:AsyncLLM.add_request
         params: [self, request_id, prompt, params, ...]
