@@ -77,8 +77,8 @@ patches:
       On the V1 runner, sampling takes a large share of a decode step, above all with top_k or
       top_p. On the 310P it also waits for noise from the host.
     why: >-
-      The sampler copies, scales and sorts every logit, and draws noise for each. The patch finds
-      a row's few candidates in one read, and draws from them with one random number.
+      The sampler copies, scales and sorts every logit, and draws noise for each. The patch reads
+      the logits once, and then only the blocks that can hold a row's token.
     upstream: https://github.com/vllm-project/vllm-ascend/issues/14138
     remove_when: No release with the V1 runner is in use.
     notes: >-
@@ -95,23 +95,25 @@ patches:
     uses:
       - &step_warm_up
         - vllm.config.vllm:{_current_vllm_config, VllmConfig.model_config}
-        - vllm.config.model:ModelConfig.dtype
-      - vllm.v1.outputs:{SamplerOutput, LogprobsTensors, LogprobsTensors.filter}
+        - vllm.config.model:ModelConfig.{dtype, head_dtype}
+      - vllm.v1.outputs:{SamplerOutput, SamplerOutput.sampled_token_ids, LogprobsTensors,
+        LogprobsTensors.filter}
       - vllm.v1.worker.gpu_input_batch:InputBatch.{num_reqs, vocab_size, sampling_metadata,
-        temperature, temperature_cpu, top_k_cpu, top_p_cpu}
+        temperature, temperature_cpu, top_k_cpu, top_p_cpu, is_pooling_model, num_logprobs,
+        req_id_to_index}
       - vllm.v1.sample.metadata:SamplingMetadata.{temperature, top_k, top_p, generators,
+        all_greedy, all_random, repetition_penalties, frequency_penalties, presence_penalties,
         max_num_logprobs, logprob_token_ids, no_penalties, allowed_token_ids_mask,
         bad_words_token_ids, logitsprocs, thinking_budget_state_holder}
-      - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.has_tracked_requests
-      - vllm.v1.sample.sampler:Sampler.{logprobs_mode, use_fp64_gumbel, topk_topp_sampler,
-        apply_temperature}
-      - vllm.v1.sample.rejection_sampler:RejectionSampler.{sampler, synthetic_mode, use_fly}
-      - vllm.v1.sample.logits_processor.state:LogitsProcessors.{all, argmax_invariant,
-        non_argmax_invariant}
+      - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder._state
+      - vllm.v1.sample.sampler:Sampler.{logprobs_mode, topk_topp_sampler}
+      - vllm.v1.sample.rejection_sampler:RejectionSampler.sampler
+      - vllm.v1.sample.logits_processor.state:LogitsProcessors.all
       - vllm.v1.sample.logits_processor.builtin:{MinPLogitsProcessor.min_p_count,
-        MinPLogitsProcessor.min_p_cpu, LogitBiasLogitsProcessor.biases,
+        MinPLogitsProcessor.min_p, MinPLogitsProcessor.min_p_cpu, LogitBiasLogitsProcessor.biases,
         MinTokensLogitsProcessor.min_toks, ThinkingTokenBudgetLogitsProcessor._state}
-      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.{num_draft_tokens, draft_token_ids}
+      - vllm.v1.spec_decode.metadata:SpecDecodeMetadata.{num_draft_tokens, draft_token_ids,
+        cu_num_sampled_tokens, logits_indices, max_spec_len}
       - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.enable_reduce_sample,
         AscendConfig.enable_async_exponential, AscendConfig.rejection_sampler_config,
         RejectionSamplerConfig.enable_block_verify, RejectionSamplerConfig.enable_entropy_verify}
@@ -142,8 +144,8 @@ patches:
       On the V2 runner, sampling takes a large share of a decode step, above all with top_k or
       top_p.
     why: >-
-      The sampler copies, scales and sorts every logit, and draws over all of them. The patch finds
-      a row's few candidates in one read, and draws from them with one random number.
+      The sampler copies, scales and sorts every logit, and draws over all of them. The patch reads
+      the logits once, and then only the blocks that can hold a row's token.
     upstream: https://github.com/vllm-project/vllm-ascend/issues/14138
     remove_when: vllm-ascend's V2 sampler filters and draws without a pass over fp32 logits.
     notes: >-
@@ -165,8 +167,10 @@ patches:
       - vllm.config.vllm:VllmConfig.parallel_config
       - vllm.config.parallel:ParallelConfig.enable_batch_sharded_sampling
       - vllm.v1.outputs:LogprobsTensors
-      - vllm.v1.worker.gpu.sample.output:SamplerOutput
+      - vllm.v1.worker.gpu.sample.output:{SamplerOutput, SamplerOutput.sampled_token_ids,
+        SamplerOutput.num_sampled}
       - vllm.v1.worker.gpu.sample.sampler:Sampler
+      - vllm.v1.worker.gpu.sample.gumbel:gumbel_sample
       - vllm.v1.worker.gpu.metrics.logits:get_num_nans
       - vllm.v1.worker.gpu.input_batch:get_num_sampled_and_rejected
       - vllm.v1.worker.gpu.input_batch:InputBatch.{num_reqs, idx_mapping, idx_mapping_np,
@@ -175,20 +179,20 @@ patches:
       - vllm.v1.worker.gpu.states:RequestState.{total_len, prefill_len}
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.{gpu, np}
       - vllm.v1.worker.gpu.sample.sampler:Sampler.{req_states, sampling_states, logprobs_mode,
-        compute_nans, use_fp64_gumbel, return_sampling_mask, trace_replay_state, logits_processors,
-        logit_bias_state, penalties_state, bad_words_state, thinking_budget_state,
-        logprob_token_ids_state}
+        compute_nans, logits_processors, logit_bias_state, penalties_state, bad_words_state,
+        thinking_budget_state, logprob_token_ids_state}
       - vllm.v1.worker.gpu.sample.states:SamplingStates.{vocab_size, temperature, top_k, top_p,
-        min_p, seeds_set, max_num_logprobs, apply_temperature, apply_min_p, apply_top_k_top_p}
+        min_p, seeds, seeds_set, num_logprobs, max_num_logprobs, apply_temperature, apply_min_p,
+        apply_top_k_top_p}
       - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.use_logit_bias
-      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.use_penalty
+      - vllm.v1.worker.gpu.sample.penalties:PenaltiesState.{use_penalty, repetition_penalty,
+        frequency_penalty, presence_penalty, prompt_bin_mask, output_bin_counts}
       - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.num_bad_words
       - vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.{enabled, use_thinking_budget}
-      - vllm.v1.worker.gpu.sample.logprob:LogprobTokenIdsState.max_num_token_ids
+      - vllm.v1.worker.gpu.sample.logprob:LogprobTokenIdsState.num_token_ids
       - vllm.v1.worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled
       - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.{sampler,
-        num_speculative_steps, synthetic_conditional_rates, use_block_verification,
-        enable_adaptive_verification, fly_window_size}
+        num_speculative_steps}
     targets:
       - target: vllm.v1.worker.gpu.sample.sampler:Sampler.__call__
         params: [self, logits, input_batch]
@@ -244,8 +248,10 @@ patches:
       - vllm_ascend._310p.worker.v2.sample.temperature:apply_temperature
       - vllm_ascend._310p.worker.v2.sample.min_p:apply_min_p
     uses:
+      - *step_warm_up
       - vllm.v1.outputs:LogprobsTensors
-      - vllm.v1.worker.gpu.sample.output:{SamplerOutput, SamplerOutput.sampled_token_ids}
+      - vllm.v1.worker.gpu.sample.output:{SamplerOutput, SamplerOutput.sampled_token_ids,
+        SamplerOutput.num_sampled}
       - vllm.v1.worker.gpu.input_batch:InputBatch.{num_reqs, idx_mapping_np, expanded_idx_mapping,
         expanded_local_pos, cu_num_logits_np, logits_indices, input_ids, seq_lens}
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.gpu
@@ -253,7 +259,8 @@ patches:
       - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.{vocab_size, sampling_states,
         _temperature_np, _top_k_np, _top_p_np, _min_p_np, _seeds_set, _use_allowed, _use_logit_bias,
-        _batch_max_num_logprobs, needs_cpu_token_history}
+        _num_logprobs, _batch_max_num_logprobs, _batch_needs_logits_processing, device,
+        needs_cpu_token_history}
     targets:
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler.__call__
         params: [self, logits, input_batch]

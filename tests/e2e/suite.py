@@ -70,14 +70,14 @@ def start_host(chip, runner, patches, folder):
 def use_step_kernels(folder):
     """The tiny model's rows are too short for them. Each one that runs leaves a file."""
     from ascend_patches.device.launch import Launcher
-    from ascend_patches.features.step.ops import narrow
+    from ascend_patches.features.step import rows
 
     def launch(launcher, *arguments, launch=Launcher.__call__):
         if ".step." in (kernel := launcher._kernel.fn).__module__:
             (folder / f"{kernel.__name__}.launched").touch()
         launch(launcher, *arguments)
 
-    narrow.KERNEL_VOCABULARIES, Launcher.__call__ = [tiny_model.VOCAB], launch
+    rows.KERNEL_VOCABULARIES, Launcher.__call__ = [tiny_model.VOCAB], launch
 
 
 def public_fields():

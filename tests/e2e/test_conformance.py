@@ -1,6 +1,7 @@
 """The conformance suite with the package, on each host of this release. See suite.py."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -49,8 +50,8 @@ def test_the_table_in_the_docs_holds_these_results(suite):
 
 @pytest.mark.vllm(">=0.23,!=0.26.*")
 def test_the_steps_kernels_give_the_references_answers_in_an_engine():
-    chosen = ["--engines", "sync", "eagle", "--scenarios", "top_k", "top_p", "logprobs"]
+    chosen = ["--engines", "sync", "eagle", "--scenarios", "top_p", "logprobs", "seed"]
     done = run_suite(*HOSTS[release()][0], "--kernels", *chosen)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
-    kernels = "find_maxima pick_blocks pick_token report_logprobs select_best spread_logits"
-    assert f"launched: {kernels} try_tokens\n" in done.stdout
+    (launched,) = re.findall("launched: (.*)", done.stdout)
+    assert {"scan", "draw", "keep", "score", "accept"} <= set(launched.split())

@@ -32,7 +32,7 @@ def main(folder):
     from vllm import LLM, SamplingParams
     from vllm.v1.worker.gpu.sample.sampler import Sampler
 
-    from ascend_patches.features.step import ops
+    from ascend_patches.features.step import handing_back, rows
 
     served = {"release": set(), "ours": set()}
 
@@ -44,7 +44,9 @@ def main(folder):
 
         return noted
 
-    Sampler.sample, ops.sample = noting("release", Sampler.sample), noting("ours", ops.sample)
+    # The step would leave a sampler with a foreign method to the release.
+    handing_back._TRUSTED += (__name__,)
+    Sampler.sample, rows.sample = noting("release", Sampler.sample), noting("ours", rows.sample)
     # `enforce_eager` would turn the warm-up off too.
     eager = {"enforce_eager": False, "compilation_config": {"mode": 0, "cudagraph_mode": "NONE"}}
     llm = LLM(str(folder / "model"), **suite.testbed.engine_arguments(max_num_seqs=2, **eager))

@@ -27,12 +27,12 @@ def warm_up_steps(requests: Any, operation: str) -> list[tuple[torch.Tensor, slo
         return []
     warmed.add(operation)
     device = requests.total_len.gpu.device
-    steps = slots.warm_up_steps(requests.vocab_size, logits_dtypes(), device)
+    steps = slots.warm_up_steps(requests.vocab_size, _logits_dtypes(), device)
     # The interpreter compiles nothing, so one step shows all that there is to find.
     return steps[:1] if device.type == "cpu" else steps
 
 
-def logits_dtypes() -> list[torch.dtype]:
+def _logits_dtypes() -> list[torch.dtype]:
     """Most releases sample in fp32; 0.26 keeps the model's own dtype."""
     from vllm.config import vllm as config
 

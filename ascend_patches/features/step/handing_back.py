@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ascend_patches.core import runtime
 from ascend_patches.core.registry import loader
+from ascend_patches.core.registry.records import Patch
 from ascend_patches.features.step import rows
 from ascend_patches.patching import kept, process
 
@@ -132,7 +133,7 @@ def gains_only_from_filters(vocab: int) -> bool:
     return not rows.uses_kernels(vocab) and runtime.profile.name != "310p"
 
 
-def _site_patches(patches: Iterable[Any]) -> list[str]:
+def _site_patches(patches: Iterable[Patch]) -> list[str]:
     return [
         patch.id
         for patch in patches
@@ -141,15 +142,13 @@ def _site_patches(patches: Iterable[Any]) -> list[str]:
     ]
 
 
-def _modules_of(code: Any) -> list[str]:
+def _modules_of(code: Callable[..., object]) -> list[str]:
     """Of a function and all that it wraps. `functools.wraps` copies `__module__`, not globals."""
     if inspect.isclass(code):
         return [code.__module__]
-    names = []
-    while code is not None:
-        names.append(getattr(code, "__globals__", {}).get("__name__") or type(code).__module__)
-        code = getattr(code, "__wrapped__", None)
-    return names
+    layers: list[object] = []
+    layers.append(inspect.unwrap(code, stop=lambda outer: bool(layers.append(outer))))
+    return [getattr(f, "__globals__", {}).get("__name__") or type(f).__module__ for f in layers]
 
 
 def _is_trusted(module: str) -> bool:

@@ -139,7 +139,7 @@ class _Step:
         self.seeded = np.array(sorted(metadata.generators)) if metadata.generators else None
         count, scored = metadata.max_num_logprobs, None
         if count is not None and 0 < len(batch.num_logprobs) < self.requests:
-            scored = np.array(sorted(map(batch.req_id_to_index.get, batch.num_logprobs)))
+            scored = np.array(sorted(batch.req_id_to_index[name] for name in batch.num_logprobs))
         is_edited = bool(self.edited) or not metadata.no_penalties
         seeded_rows = None if self.seeded is None else self.rows_of(self.seeded)
         scored_rows = count is not None if scored is None else self.rows_of(scored)
@@ -180,7 +180,7 @@ class _Step:
         return tokens
 
     def generators(self) -> dict[int, torch.Generator]:
-        return dict(enumerate(map(self.metadata.generators.get, sorted(self.metadata.generators))))
+        return dict(enumerate(own for _, own in sorted(self.metadata.generators.items())))
 
     def _process(self, logits: Tensor, follows_drafts: bool = False) -> None:
         _keep(logits, self.sampler.apply_logits_processors(logits, self.metadata, follows_drafts))
@@ -197,7 +197,7 @@ class _Step:
     def _options(self) -> Options:
         batch, count = self.batch, self.requests
         min_p = self.min_p.min_p_cpu if self.min_p else np.zeros(count, np.float32)
-        options = Options(batch.temperature_cpu, batch.top_k_cpu, batch.top_p_cpu, min_p)
+        options: Options = Options(batch.temperature_cpu, batch.top_k_cpu, batch.top_p_cpu, min_p)
         return options.of_rows(self.requests_by_row())
 
     def requests_by_row(self) -> Array:

@@ -60,7 +60,8 @@ def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
     config = kwargs.get("vllm_config", args[0] if args else None)
     parallel = getattr(config, "parallel_config", None)
-    _, *names = inspect.signature(self.apply_sampling_params).parameters
+    signature: inspect.Signature = inspect.signature(self.apply_sampling_params)
+    _, *names = signature.parameters
     flags = ["apply_temperature", *["is_drafting"] * holds("v2_noise_knows_drafts")]
     state = _State(
         np.zeros(len(self.sampling_states.seeds_set), np.uint8),

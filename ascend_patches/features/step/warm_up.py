@@ -12,7 +12,6 @@ from torch import Tensor
 from ascend_patches.core import runtime
 from ascend_patches.device import backend
 from ascend_patches.errors import KernelError, PatchError
-from ascend_patches.features.history.v2 import logits_dtypes
 from ascend_patches.features.step import columns, handing_back, rows
 from ascend_patches.features.step.options import OPERATION, Options
 from ascend_patches.features.step.with_kernels import KernelRows, Marks
@@ -32,7 +31,7 @@ def run(runner: str, vocab: int, device: torch.device) -> None:
     # The interpreter compiles nothing, and a trial makes its own calls.
     if device.type == "cpu" or runtime.is_on_trial or vocab < handing_back.SHORTEST_ROW:
         return
-    for dtype in logits_dtypes():
+    for dtype in _dtypes_of_the_head():
         if rows.uses_kernels(vocab):
             try:
                 launch_everything(runner, vocab, dtype, device)
@@ -40,6 +39,14 @@ def run(runner: str, vocab: int, device: torch.device) -> None:
                 _leave_the_kernels(error)
         if not rows.uses_kernels(vocab):
             call_everything(vocab, dtype, device)
+
+
+def _dtypes_of_the_head() -> set[torch.dtype]:
+    """The kernels take many seconds to compile, so no other is worth it."""
+    from vllm.config import vllm as config
+
+    model = getattr(config._current_vllm_config, "model_config", None)
+    return {model.dtype, model.head_dtype} if model else set()
 
 
 def _leave_the_kernels(error: KernelError) -> None:

@@ -17,7 +17,8 @@ from ascend_patches.features.step.rows import Logprobs, Release, Rows, as_type, 
 _KERNELS, _LAUNCH = f"{__package__}.kernels", "ascend_patches.device.launch"
 # In logits. A 910B's buffer holds no larger ones: the offline compile shows that.
 _BLOCK, _TILE, _EDITED_TILE = 1024, 4096, 2048
-ROW_WARPS, SCAN_WARPS, SHARE = 4, 4, 2
+# On a GPU. The longer a program's passes over its row, the more it takes.
+_WARPS = {"describe_v1": 1, "describe_v2": 1, "accept": 1, "keep": 8, "score": 16}
 _DEEPEST_AUDIT = 16
 
 
@@ -67,7 +68,7 @@ class KernelRows(Rows):
     def describe(self, kernel: str, requests: int, *tensors: Tensor, more: tuple[int, ...]) -> None:
         marks = self._marks.by_request
         self._launch(
-            "describe", kernel, requests, 1, self.table, self.spare if marks is None else marks,
+            "describe", kernel, requests, self.table, self.spare if marks is None else marks,
             *tensors, requests, self._rows, int(marks is not None), self._marks.of_all, *more,
         )  # fmt: skip
 
@@ -75,7 +76,7 @@ class KernelRows(Rows):
         """An fp32 tensor of the logits' shape, in which only the edited rows are filled."""
         self.edited, vocab = self.table.new_empty(self.logits.shape), self._shape[0]
         self._launch(
-            "passes", "widen", self._rows * -(-vocab // _TILE), 4,
+            "passes", "widen", self._rows * -(-vocab // _TILE),
             self.logits, self.logits.stride(0), self.edited, self.table, self._rows, vocab, _TILE,
         )  # fmt: skip
         return self.edited
@@ -113,7 +114,7 @@ class KernelRows(Rows):
         """The tokens by request, with -1 after its last. V2's two `counts` follow them."""
         out = self.tokens.new_empty((requests, places))
         self._launch(
-            "drawing", "accept", requests, 1, self.tokens, self.table, ends, out,
+            "drawing", "accept", requests, self.tokens, self.table, ends, out,
             *(counts or (self.spare, self.spare)), requests, self._rows, places, len(counts),
         )  # fmt: skip
         return out
@@ -138,10 +139,10 @@ class KernelRows(Rows):
     def _scan(self, reading: tuple[Any, ...], draws: bool, scores: bool) -> None:
         has_edits = draws and (self.edited is not None or self.penalties is not None)
         tile = _EDITED_TILE if has_edits else _TILE
-        tiles, programs = -(-self._shape[0] // tile), _programs(self._device, SCAN_WARPS)
-        each = min(self._rows * tiles // (SHARE * programs) + 1, tiles)
+        tiles, programs = -(-self._shape[0] // tile), _launcher("passes", "scan", self._device)[1]
+        each = min(self._rows * tiles // programs + 1, tiles)
         self._launch(
-            "passes", "scan", self._rows * -(-tiles // each), SCAN_WARPS,
+            "passes", "scan", self._rows * -(-tiles // each),
             *reading, each, int(draws), int(scores), *self._shape, tile, has_edits,
         )  # fmt: skip
 
@@ -155,21 +156,19 @@ class KernelRows(Rows):
         return out
 
     def _by_row(self, module: str, kernel: str, rows: int, *arguments: Any) -> None:
-        self._launch(module, kernel, rows, ROW_WARPS, *arguments, *self._shape)
+        self._launch(module, kernel, rows, *arguments, *self._shape)
 
-    def _launch(self, module: str, kernel: str, work: int, warps: int, *arguments: Any) -> None:
-        _launcher(module, kernel, warps)(min(work, _programs(self._device, warps)), *arguments)
+    def _launch(self, module: str, kernel: str, work: int, *arguments: Any) -> None:
+        launcher, programs = _launcher(module, kernel, self._device)
+        launcher(min(work, programs), *arguments)
 
 
 @functools.cache
-def _launcher(module: str, kernel: str, warps: int) -> Any:
+def _launcher(module: str, kernel: str, device: torch.device) -> tuple[Any, int]:
+    """With the number of its programs that fill the device."""
+    launch, warps = backend.kernels(_LAUNCH), _WARPS.get(kernel, 4)
     function = getattr(backend.kernels(f"{_KERNELS}.{module}"), kernel)
-    return backend.kernels(_LAUNCH).Launcher(function, num_warps=warps)
-
-
-@functools.cache
-def _programs(device: torch.device, warps: int) -> int:
-    return int(backend.kernels(_LAUNCH).programs_for(device, warps))
+    return launch.Launcher(function, num_warps=warps), launch.programs_for(device, warps)
 
 
 def _row_at(table: Tensor, row: Tensor) -> Tensor:
