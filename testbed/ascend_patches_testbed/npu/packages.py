@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from ascend_patches_testbed.npu import attention, layers, memory, operators, streams
+from ascend_patches_testbed.npu import attention, experts, layers, memory, operators, streams
 from ascend_patches_testbed.npu.modules import needs_a_chip, provide, provide_version
 
 CANN_VERSION = "8.5.0"
@@ -20,7 +20,8 @@ def install(chip):
     provide("vllm_ascend.vllm_ascend_C")
     provide("vllm_ascend.meta_registration")  # shapes of the compiled operators, for graphs
     torch.ops._C_ascend.npu_apply_top_k_top_p = operators.npu_top_k_top_p
-    vars(torch.ops._C_ascend).update(_by_name(layers.VLLM_ASCEND_OPERATORS))
+    for module in (layers, experts):
+        vars(torch.ops._C_ascend).update(_by_name(module.VLLM_ASCEND_OPERATORS))
     # A worker registers these for debugging, and never calls them.
     torch.library.define("_C_ascend::device_print", "(str text) -> ()")
     torch.library.define("_C_ascend::device_print_tensor", "(Tensor tensor) -> ()")
@@ -51,7 +52,7 @@ def _provide_torch_npu(chip):
         npu_top_k_top_p=operators.npu_top_k_top_p,
         npu_mrope=operators.npu_mrope,
         npu_apply_rotary_pos_emb=operators.npu_apply_rotary_pos_emb,
-        **_by_name(attention.OPERATORS + layers.OPERATORS),
+        **_by_name(attention.OPERATORS + layers.OPERATORS + experts.OPERATORS),
         **_unmocked("npu_fusion_attention"),
         **{dtype: object() for dtype in ("float4_e2m1fn_x2", "float8_e8m0fnu", "hifloat8")},
     )
