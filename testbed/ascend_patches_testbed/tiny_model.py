@@ -93,7 +93,9 @@ def write_moe(folder: Path, layers: int = 1) -> None:
     for index in range(layers + 1):
         weights |= _layer_of_experts(f"model.layers.{index}")
     head = f"model.layers.{layers}"
-    weights |= {f"{head}.{x}.weight": np.ones(STATES) for x in ("enorm", "hnorm", "shared_head.norm")}
+    weights |= {
+        f"{head}.{x}.weight": np.ones(STATES) for x in ("enorm", "hnorm", "shared_head.norm")
+    }
     from_embedding = step_back @ np.roll(_guesses(), -layers, axis=1)
     weights[f"{head}.eh_proj.weight"] = np.hstack([from_embedding, np.zeros((STATES, STATES))])
     _save(folder, weights, layers, **_MOE_CONFIG)

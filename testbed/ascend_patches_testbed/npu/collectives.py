@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 
@@ -14,9 +15,21 @@ def use_gloo() -> None:
     dist.new_group = _over_gloo(dist.new_group)
     is_available = dist.is_backend_available
     dist.is_backend_available = lambda backend: backend == "hccl" or is_available(backend)
+    dist.all_to_all = _all_to_all
+    # Expert parallelism asks for this as it starts, for operators that only large clusters use.
+    dist.ProcessGroupGloo.get_hccl_comm_name = lambda group, rank: "gloo"  # type: ignore[attr-defined]
     # The package hides this module behind a function of the same name.
     rendezvous: Any = importlib.import_module("torch.distributed.rendezvous")
     rendezvous.TCPStore = _store_on_loopback
+
+
+def _all_to_all(outputs: list[torch.Tensor], inputs: list[torch.Tensor], group: Any = None) -> None:
+    """gloo has only the form that takes one tensor."""
+    sent = torch.stack(inputs)
+    received = torch.empty_like(sent)
+    dist.all_to_all_single(received, sent, group=group)
+    for output, part in zip(outputs, received, strict=True):
+        output.copy_(part)
 
 
 def _store_on_loopback(*args: Any, **options: Any) -> dist.TCPStore:

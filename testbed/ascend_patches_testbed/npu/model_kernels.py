@@ -45,10 +45,12 @@ def _v2_slots(grid: tuple[int, ...], idx_mapping: Tensor, **named: Any) -> None:
         width, block_size = (
             int(named[key][group]) for key in ("block_table_strides", "block_sizes")
         )
-        memory = ctypes.c_int32 * ((int(rows.max()) + 1) * width)
+        memory = ctypes.c_int32 * ((int(rows.max().clamp(min=0)) + 1) * width)
         table = memory.from_address(named["block_table_ptrs"][group].item())
         table = torch.frombuffer(table, dtype=torch.int32).view(-1, width)
         _write_slots(slots, table[rows], block_size, starts, named["pos"])
+        is_dummy = (rows < 0).repeat_interleave(starts.diff())  # an idle replica's requests
+        slots[: len(is_dummy)][is_dummy] = _NO_SLOT
 
 
 IN_TORCH: dict[str, Callable[..., None]] = {
