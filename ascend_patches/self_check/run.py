@@ -9,6 +9,7 @@ from ascend_patches.core.registry.records import Patch
 from ascend_patches.harness.checks import Model
 from ascend_patches.patching.manager import Manager
 from ascend_patches.self_check import trials, verdicts
+from ascend_patches.self_check.isolation import as_a_lone_rank
 from ascend_patches.self_check.store import Store
 from ascend_patches.self_check.verdicts import KERNEL, RELEASE, TORCH, Trials, Verdict
 
@@ -73,7 +74,7 @@ def _trials(
     wanted = {patch: check for patch, check in checks.items() if check and check.when <= model.uses}
     found = {patch.id: saved[patch.id] for patch in wanted if patch.id in saved}
     if len(found) < len(wanted):
-        with trials.undisturbed(model.device):
+        with trials.undisturbed(model.device), as_a_lone_rank():
             for patch, check in wanted.items():
                 if patch.id not in found:
                     found[patch.id] = trials.try_patch(manager, patch, check, model, marks)
