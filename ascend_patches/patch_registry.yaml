@@ -52,6 +52,10 @@ conditions:
   grammar_checks_take_the_model: {vllm: ">=0.24"}
   client_errors_have_a_class: {vllm: ">=0.27"}
   ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
+  ascend_has_reduce_sample: {vllm_ascend: ">=0.20,<0.30"}
+  v2_cannot_share_the_lm_head:
+    vllm_ascend: "<0.27"
+    reason: "no such target: this V2 runner lacks the LM head's own tensor parallelism"
   310p_v2_is_only_greedy:
     when: [310p_has_its_own_v2]
     vllm_ascend: "<0.28"
@@ -1088,7 +1092,8 @@ patches:
       A stop id outside the vocabulary is refused only with min_tokens, since it is harmless
       without. A seed that the worker cannot hold is folded into one that it can. The start is
       refused for vllm-ascend 0.18's V2 runner, which cannot start, and for
-      custom logits processors or a watermark that the V2 runner would ignore. Block and entropy
+      custom logits processors or a watermark that the V2 runner would ignore. So is one with
+      `enable_reduce_sample` or `lmhead_tensor_parallel_size` where that gives wrong tokens or hangs. Block and entropy
       verification of draft tokens get a warning: they trade exact sampling for speed.
     needs: [vllm_ascend]
     watches:
@@ -1111,6 +1116,8 @@ patches:
       - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
         max_model_len, skip_tokenizer_init}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
+      - vllm.config.vllm:VllmConfig.parallel_config
+      - vllm.config.parallel:ParallelConfig.tensor_parallel_size
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
       - vllm.envs:{VLLM_MAX_NUM_BAD_WORDS, VLLM_MAX_BAD_WORDS_TOTAL_TOKENS}
       - vllm.exceptions:VLLMValidationError
@@ -2331,6 +2338,86 @@ patches:
         uses:
           - vllm.model_executor.models.llama_eagle:EagleLlamaForCausalLM.{logits_processor, model}
 
+  - id: v1_shared_lm_head
+    since: "0.3"
+    effect: crash
+    summary: prompt logprobs work with the LM head's own tensor parallelism
+    options: [prompt_logprobs]
+    symptom: &shared_lm_head_symptom >-
+      With `lmhead_tensor_parallel_size`, one request for `prompt_logprobs`, or for `echo` with
+      logprobs, hangs or kills every replica.
+    errors:
+      - "in _get_prompt_logprobs_dict && in _get_logits_lmheadtp"
+      - "value cannot be converted to type && in _align_tensor_and_indices"
+      - "The expanded size of the tensor && in _run_merged_draft && in execute_dummy_batch"
+    why: &shared_lm_head_why >-
+      Each call of that head is a collective of several replicas, and only one of them makes the
+      calls for a prompt. With the patch they agree on those calls, and all take part.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/ops/vocab_parallel_embedding.py
+    remove_when: No release with the V1 runner is in use.
+    restart: &shared_lm_head_restart Replicas cannot all switch at the same step.
+    notes: >-
+      Each step has one more all-reduce, of one number, between the replicas' hosts. The patch also
+      keeps an idle replica's drafter within the rows that the head takes, which another replica's
+      long prompt would exceed. Without that setting it does nothing.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip: [v1_is_gone, ascend_v1_is_gone]
+    watches: [vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens]
+    uses:
+      - &what_turns_read
+        - vllm_ascend.utils:lmhead_tp_enable
+        - vllm_ascend.distributed.parallel_state:get_lmhead_tp_group
+        - vllm.distributed.parallel_state:GroupCoordinator.cpu_group
+        - vllm.model_executor.models.interfaces_base:VllmModelForTextGeneration.compute_logits
+      - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{drafter, max_num_reqs, model,
+        uniform_decode_query_len}
+      - vllm_ascend.spec_decode.llm_base_proposer:AscendSpecDecodeBaseProposer._runnable
+    after: [v1_logprobs]  # either order works
+    targets:
+      - target: vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_prompt_logprobs_dict
+        params: [self, hidden_states, num_scheduled_tokens]
+        wrap: ascend_patches.features.lm_head.v1:score_prompts
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._dummy_run
+        params: [self, num_tokens, ...]
+        wrap: ascend_patches.features.lm_head.v1:dummy_run
+        role: traced  # so that the model's errors are not counted as ours
+
+  - id: v2_shared_lm_head
+    since: "0.3"
+    effect: crash
+    summary: prompt logprobs work with the LM head's own tensor parallelism
+    options: [prompt_logprobs, prompt_logprob_token_ids]
+    symptom: *shared_lm_head_symptom
+    errors:
+      - "not supported with lmhead TP"
+    why: *shared_lm_head_why
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/worker/v2/model_runner.py
+    remove_when: vllm-ascend's V2 runner scores prompts with that head.
+    restart: *shared_lm_head_restart
+    notes: >-
+      Each step has one more all-reduce, of one number, between the replicas' hosts. Without that
+      setting the patch does nothing.
+    needs: [vllm_ascend]
+    skip:
+      - v2_cannot_share_the_lm_head
+      - when: [310p_has_its_own_v2]
+        reason: the 310P's V2 runner has no data parallelism
+    watches: [vllm.v1.worker.gpu.model_runner:GPUModelRunner.sample_tokens]
+    uses:
+      - *what_turns_read
+      - vllm.v1.worker.gpu.model_runner:GPUModelRunner.{model, prompt_logprobs_worker}
+      - vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.{compute_prompt_logprobs,
+        compute_prompt_token_id_logprobs, uses_prompt_logprobs}
+    targets:
+      - target: vllm_ascend.worker.v2.model_runner:NPUModelRunner.sample_tokens
+        params: [self, grammar_output]
+        wrap: ascend_patches.features.lm_head.v2:sample_tokens
+      - target: vllm_ascend.worker.v2.model_runner:NPUModelRunner._dummy_run
+        params: [self, num_tokens, ...]
+        wrap: ascend_patches.features.lm_head.turns:dummy_run
+        role: traced  # so that the model's errors are not counted as ours
+
   - id: v2_fp32_logits
     since: "0.2"
     effect: output
@@ -2357,6 +2444,33 @@ patches:
       - target: vllm.v1.worker.gpu.sample.sampler:Sampler.apply_sampling_params
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, ...]
         wrap: ascend_patches.features.filters.fp32_logits:apply_sampling_params
+
+  - id: replica_seeds
+    since: "0.3"
+    effect: output
+    summary: data-parallel replicas draw different tokens
+    options: [temperature]
+    symptom: >-
+      With data parallelism, requests that have no seed can get the same random answer from two
+      replicas. So can the `n` choices of one request.
+    why: >-
+      vllm-ascend's worker gives every replica the server's seed. The patch gives each replica after
+      the first a seed of its own, made from that one.
+    upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/worker/gpu_worker.py
+    remove_when: vllm-ascend's worker passes its replica's index to `set_random_seed`, as vLLM's does.
+    restart: It acts once, as a worker starts.
+    notes: A request's own seed gives the same answer on every replica, as before.
+    needs: [vllm_ascend]
+    uses:
+      - vllm.v1.worker.worker_base:WorkerBase.{model_config, vllm_config}
+      - vllm.config.vllm:VllmConfig.parallel_config
+      - vllm.config.parallel:ParallelConfig.{data_parallel_index, data_parallel_rank}
+      - vllm.config.model:ModelConfig.seed
+    targets:
+      - target: vllm_ascend.worker.worker:NPUWorker.compile_or_warm_up_model
+        params: [self]
+        wrap: ascend_patches.features.replica_seeds.worker:warm_up
+        role: traced  # so that the model's errors are not counted as ours
 
   - id: v1_seeded_prefill
     since: "0.2"
@@ -2672,6 +2786,9 @@ services:
         GroupCoordinator.world_size}
       - vllm.envs:{VLLM_USE_V2_MODEL_RUNNER, VLLM_COMPUTE_NANS_IN_LOGITS}
       - transformers:PretrainedConfig.{rope_parameters, rope_scaling}
+      - vllm_ascend.ascend_config:{_ASCEND_CONFIG, AscendConfig.enable_async_exponential,
+        AscendConfig.enable_reduce_sample, AscendConfig.rejection_sampler_config}
+      - vllm_ascend.distributed.parallel_state:_LMTP
     targets:
       - target: vllm.v1.worker.workspace:init_workspace_manager
         params: [device, ...]

@@ -1,0 +1,1 @@
+"""A prompt's logprobs where data-parallel replicas share the LM head."""

@@ -1,0 +1,1 @@
+"""Each data-parallel replica draws its own random numbers."""
