@@ -1,5 +1,6 @@
 """The moment at which a worker has chosen its device, and has yet to build its model runner."""
 
+import sys
 from datetime import timedelta
 from typing import Any
 
@@ -43,7 +44,9 @@ def check(original: Any, device: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _groups_that_sample_alike() -> list[Any]:
-    groups = (parallel_state.get_tp_group(), getattr(parallel_state, "_PCP", None))
+    groups = [parallel_state.get_tp_group(), getattr(parallel_state, "_PCP", None)]
+    # Replicas that share an LM head would hang if only some had the patch for its calls.
+    groups.append(getattr(sys.modules.get("vllm_ascend.distributed.parallel_state"), "_LMTP", None))
     return [group.cpu_group for group in groups if group and group.world_size > 1]
 
 
