@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ascend_patches.features.request_checks import support, values
+from ascend_patches.features.request_checks import sharding, support, values
 from ascend_patches.features.request_checks.support import Engine
 from ascend_patches.patching import process
 
@@ -34,6 +34,7 @@ def as_processed(request: Any, model: Any, engine: Engine) -> values.Errors:
 
 def in_settings(config: Any) -> Iterator[str]:
     engine = engine_of(config)
+    yield from sharding.in_settings(config, engine)
     on_310p = engine.holds("310p_v2_lacks_extras")
     if engine.v2 and engine.holds("ascend_v2_cannot_start"):
         yield (

@@ -95,6 +95,7 @@ def test_a_neutral_value_is_no_use_of_an_option(options, used):
 
 def engine_config(**model):
     return SimpleNamespace(
+        additional_config={},
         speculative_config=None,
         scheduler_config=SimpleNamespace(async_scheduling=False),
         model_config=SimpleNamespace(logprobs_mode="raw_logprobs", **model),

@@ -1,0 +1,63 @@
+"""The fixes for data parallelism, and the starts that are refused, with no server."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from ascend_patches.features.request_checks import rules
+from tests.support.patched_host import on_patched_host
+from tests.ut.features.test_options_ascend import failures
+
+REDUCE = {"enable_reduce_sample": True}
+HEAD = {"finegrained_tp_config": {"lmhead_tensor_parallel_size": 2}}
+
+
+def on(releases, *values):
+    return pytest.param(*values, marks=pytest.mark.vllm_ascend(releases))
+
+
+@pytest.mark.parametrize(
+    ("patch_id", "fault"),
+    [
+        ("replica_seeds", "got [2, 2, 2], not [6, 6, 6]"),
+        on("<0.31", "v1_shared_lm_head", "got [3], not [5, 2]"),
+        on(">=0.30", "v2_shared_lm_head", "not supported with lmhead TP"),
+    ],
+)
+def test_the_fault_is_there_without_the_patch_and_gone_with_it(patch_id, fault):
+    failed, _ = on_patched_host("910b", failures, patch_id, without=[patch_id])
+    assert fault in str(failed)
+    failed, calls = on_patched_host("910b", failures, patch_id)
+    assert failed == {}
+    assert calls
+
+
+def refusals(settings, v2, ranks):
+    config = SimpleNamespace(
+        additional_config=settings,
+        use_v2_model_runner=v2,
+        speculative_config=None,
+        parallel_config=SimpleNamespace(tensor_parallel_size=ranks),
+        scheduler_config=SimpleNamespace(async_scheduling=False),
+        model_config=SimpleNamespace(logprobs_mode="raw_logprobs", logits_processors=None),
+    )
+    return list(rules.in_settings(config))
+
+
+@pytest.mark.parametrize(
+    ("settings", "v2", "ranks", "cure"),
+    [
+        on("==0.26.*", REDUCE | HEAD, False, 1, "Remove one of them."),
+        on("==0.26.*", REDUCE, True, 2, "Remove it, or serve with VLLM_USE_V2_MODEL_RUNNER=0."),
+        on("==0.26.*", HEAD, True, 1, "Remove it, or serve with VLLM_USE_V2_MODEL_RUNNER=0."),
+        on("==0.26.*", REDUCE, False, 2, None),
+        on("==0.26.*", REDUCE, True, 1, None),
+        on("==0.26.*", HEAD, False, 1, None),
+        # It has no such setting.
+        on("==0.18.*", REDUCE | HEAD, False, 1, None),
+        on(">=0.35", HEAD, True, 1, None),
+    ],
+)
+def test_only_a_start_that_would_go_wrong_is_refused(settings, v2, ranks, cure):
+    found = on_patched_host("910b", refusals, settings, v2, ranks)
+    assert [each.rpartition(". ")[2] for each in found] == ([cure] if cure else [])
