@@ -2338,6 +2338,40 @@ patches:
         uses:
           - vllm.model_executor.models.llama_eagle:EagleLlamaForCausalLM.{logits_processor, model}
 
+  - id: v1_pipeline_chunks
+    since: "0.3"
+    effect: output
+    summary: with pipeline stages, a prompt that is split between steps gets the right answer
+    symptom: >-
+      With pipeline stages and async scheduling, an answer can repeat tokens or go wrong if its
+      prompt was split between steps.
+    why: >-
+      The first stage learns a request's last token from the scheduler, so the request must wait
+      for it. vllm-ascend ends that wait at the output of an earlier chunk, which has no token. The
+      patch keeps the request waiting while any of its steps is under way.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.26.0rc1/vllm_ascend/patch/platform/patch_pp_mtp.py
+    remove_when: No release with the V1 runner is in use.
+    restart: It acts in the engine, not in the workers.
+    needs: [vllm_ascend]
+    when: [ascend_v1_is_known]
+    skip:
+      - v1_is_gone
+      - ascend_v1_is_gone
+      - vllm_ascend: "<0.24"
+        reason: "no such target: this vllm-ascend's scheduler holds no request back"
+    watches: [vllm_ascend.patch.platform.patch_pp_mtp:_patch_scheduler_update_from_output]
+    uses:
+      - vllm_ascend.patch.platform.patch_pp_mtp:{_PP_IN_FLIGHT_STEP, _use_pp_ipc_runtime_patch}
+      - vllm.v1.engine.core:EngineCore.{batch_queue, scheduler}
+      - vllm.v1.core.sched.scheduler:Scheduler.{requests, use_pp, vllm_config}
+      - vllm.v1.core.sched.output:SchedulerOutput.num_scheduled_tokens
+      - vllm.v1.request:Request.{is_prefill_chunk, next_decode_eligible_step}
+    targets:
+      - target: vllm.v1.engine.core:EngineCore.step_with_batch_queue
+        params: [self]
+        wrap: ascend_patches.features.pipeline.engine:step
+        role: traced  # so that the workers' errors are not counted as ours
+
   - id: v1_shared_lm_head
     since: "0.3"
     effect: crash

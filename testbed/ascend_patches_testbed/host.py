@@ -41,8 +41,6 @@ def start(
         launches.install(chip)
     # vLLM's processes spin as they wait for each other, and here they share a few cores.
     os.sched_yield = lambda: time.sleep(0.002)
-    # An Ascend host builds vLLM with no CUDA extension, and the one in the wheel cannot load.
-    sys.modules["vllm.cumem_allocator"] = None
     _inspect_models_in_this_process()
 
 

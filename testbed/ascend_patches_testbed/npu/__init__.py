@@ -25,6 +25,8 @@ def install(profile, *, triton=True):
     )
     if not triton:
         sys.modules["triton"] = None
+    # An Ascend host builds vLLM with no CUDA extension, and the one in the wheel cannot load.
+    sys.modules["vllm.cumem_allocator"] = None
     # Late, because Triton reads its mode on import.
     from ascend_patches_testbed.npu import collectives, packages, tensors
 

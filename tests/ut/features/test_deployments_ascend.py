@@ -1,4 +1,4 @@
-"""The fixes for data parallelism, and the starts that are refused, with no server."""
+"""The fixes for data and pipeline parallelism, and the starts that are refused, with no server."""
 
 from types import SimpleNamespace
 
@@ -21,6 +21,7 @@ def on(releases, *values):
     [
         ("replica_seeds", "got [2, 2, 2], not [6, 6, 6]"),
         on("<0.31", "v1_shared_lm_head", "got [3], not [5, 2]"),
+        on(">=0.24,<0.31", "v1_pipeline_chunks", "got [], not"),
         on(">=0.30", "v2_shared_lm_head", "not supported with lmhead TP"),
     ],
 )
