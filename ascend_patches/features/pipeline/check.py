@@ -23,7 +23,9 @@ def _held_requests(device: torch.device) -> None:
         name: SimpleNamespace(is_prefill_chunk=name == "middle chunk", next_decode_eligible_step=0)
         for name in ("last chunk", "middle chunk", "done")
     }
-    under_way = SimpleNamespace(num_scheduled_tokens={"last chunk": 1, "middle chunk": 1, "gone": 1})
+    under_way = SimpleNamespace(
+        num_scheduled_tokens={"last chunk": 1, "middle chunk": 1, "gone": 1}
+    )
     engine: Any = object.__new__(EngineCore)
     engine.batch_queue, engine.batch_queue_size = [(None, under_way, None)], 2
     engine.scheduler = SimpleNamespace(

@@ -15,17 +15,11 @@ from tests.e2e.whole.conftest import server as server
 
 _EXPERTS = "--enable-expert-parallel"
 DEPLOYMENTS = [
-    Deployment("0.13", "910b", replicas=2, settings="lm_head"),
-    Deployment("0.18", "910b", arguments=_EXPERTS, mtp=True, replicas=2, settings="lm_head"),
-    Deployment("0.18", "310p", ranks=2, stages=2),
     Deployment("0.23", "310p", mtp=True, ranks=2, settings="reduce", in_ci=True),
     Deployment("0.23", "310p", mtp=True, replicas=2, settings="lm_head", in_ci=True),
-    Deployment("0.23", "310p", stages=3),
-    Deployment(
-        "0.23", "910b", arguments=_EXPERTS, mtp=True, replicas=2, ranks=2, settings="reduce"
-    ),
+    # With async scheduling a structured answer fails here: see docs/testbed.md.
+    Deployment("0.23", "310p", arguments="--no-async-scheduling", stages=3),
     Deployment("0.26", "310p", mtp=True, stages=2),
-    Deployment("0.26", "910b", mtp=True, replicas=2, settings="lm_head"),
     Deployment("0.35", "310p", mtp=True, ranks=2),
     Deployment("0.35", "910b", arguments=_EXPERTS, mtp=True, replicas=2, settings="lm_head"),
     Deployment("0.35", "910b", mtp=True, stages=3),

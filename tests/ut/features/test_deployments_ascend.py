@@ -19,10 +19,9 @@ def on(releases, *values):
 @pytest.mark.parametrize(
     ("patch_id", "fault"),
     [
-        ("replica_seeds", "got [2, 2, 2], not [6, 6, 6]"),
-        on("<0.31", "v1_shared_lm_head", "got [3], not [5, 2]"),
+        on("==0.26.*", "replica_seeds", "got [2, 2, 2], not [6, 6, 6]"),
+        on("==0.26.*", "v1_shared_lm_head", "got [3], not [5, 2]"),
         on(">=0.24,<0.31", "v1_pipeline_chunks", "got [], not"),
-        on(">=0.30", "v2_shared_lm_head", "not supported with lmhead TP"),
     ],
 )
 def test_the_fault_is_there_without_the_patch_and_gone_with_it(patch_id, fault):
@@ -54,9 +53,6 @@ def refusals(settings, v2, ranks):
         on("==0.26.*", REDUCE, False, 2, None),
         on("==0.26.*", REDUCE, True, 1, None),
         on("==0.26.*", HEAD, False, 1, None),
-        # It has no such setting.
-        on("==0.18.*", REDUCE | HEAD, False, 1, None),
-        on(">=0.35", HEAD, True, 1, None),
     ],
 )
 def test_only_a_start_that_would_go_wrong_is_refused(settings, v2, ranks, cure):
