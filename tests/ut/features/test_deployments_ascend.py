@@ -22,6 +22,7 @@ def on(releases, *values):
         on("==0.26.*", "replica_seeds", "got [2, 2, 2], not [6, 6, 6]"),
         on("==0.26.*", "v1_shared_lm_head", "got [3], not [5, 2]"),
         on(">=0.24,<0.31", "v1_pipeline_chunks", "got [], not"),
+        on(">=0.30", "v2_shared_lm_head", "not supported with lmhead TP"),
     ],
 )
 def test_the_fault_is_there_without_the_patch_and_gone_with_it(patch_id, fault):
