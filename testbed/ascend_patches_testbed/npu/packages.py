@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from ascend_patches_testbed.npu import attention, layers, memory, operators, streams
+from ascend_patches_testbed.npu import attention, layers, memory, operators, sleep, streams
 from ascend_patches_testbed.npu.modules import needs_a_chip, provide, provide_version
 
 CANN_VERSION = "8.5.0"
@@ -17,7 +17,7 @@ def install(chip):
     _provide_torch_npu(chip)
     _provide_others()
     provide("vllm_ascend._build_info", __device_type__=chip.build_family)
-    provide("vllm_ascend.vllm_ascend_C")
+    provide("vllm_ascend.vllm_ascend_C", **_by_name(sleep.EXTENSION))
     provide("vllm_ascend.meta_registration")  # shapes of the compiled operators, for graphs
     torch.ops._C_ascend.npu_apply_top_k_top_p = operators.npu_top_k_top_p
     vars(torch.ops._C_ascend).update(_by_name(layers.VLLM_ASCEND_OPERATORS))
@@ -90,7 +90,7 @@ def _provide_runtime(chip):
         return chip.name
 
     counters = memory.counters(chip.memory)
-    provide("torch_npu.npu.memory", **counters, **_types("NPUPluggableAllocator", "MemPool"))
+    provide("torch_npu.npu.memory", **counters, **_by_name(sleep.ALLOCATOR))
     # torch_npu is torch's accelerator, and vLLM asks by that name too.
     vars(torch.accelerator).update(
         counters,
@@ -130,7 +130,7 @@ def _provide_runtime(chip):
 
 def _provide_others():
     provide("acl")
-    provide("acl.rt", **_unmocked("memcpy"))
+    provide("acl.rt", memcpy=sleep.memcpy)
     provide("fla_npu")
     provide("fla_npu.ops")
     provide(
