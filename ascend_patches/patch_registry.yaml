@@ -2687,6 +2687,26 @@ services:
         wrap: ascend_patches.server.worker:read_the_chip
         role: bookkeeping
 
+  - id: sleep_tables
+    symptom: Sleep mode discards a table that a patch has built while the model loaded.
+    why: The allocator saves our tensors too. From 0.35 it saves all but the weights and the KV cache.
+    needs: [vllm_ascend]
+    targets:
+      - target: vllm_ascend.device_allocator.camem:CaMemAllocator.use_memory_pool
+        vllm_ascend: "<0.35"
+        params: [self, ...]
+        wrap: ascend_patches.server.sleep:use_memory_pool
+        role: bookkeeping
+        uses: [vllm_ascend.device_allocator.camem:CaMemAllocator.current_tag]
+      - target: vllm_ascend.device_allocator.camem:CaMemAllocator.sleep
+        vllm_ascend: "<0.35"
+        params: [self, offload_tags]
+        wrap: ascend_patches.server.sleep:sleep
+        role: bookkeeping
+        uses:
+          - vllm_ascend.device_allocator.camem:CaMemAllocator.{default_tag, pointer_to_data}
+          - vllm_ascend.device_allocator.camem:AllocationData.{handle, tag}
+
   - id: engine_checks
     symptom: Another front end, such as vLLM's Rust one, lets through requests that kill the engine.
     why: The engine core runs request_checks on each request that has not passed it.
