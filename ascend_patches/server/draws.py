@@ -1,4 +1,4 @@
-"""Keeps a digest of the tokens of each audited step, by which the engine compares its ranks."""
+"""Keeps a digest of the tokens of each audited step, by which the ranks are compared."""
 
 import zlib
 from collections import deque
@@ -12,6 +12,7 @@ from ascend_patches.core import runtime
 from ascend_patches.harness import audits
 from ascend_patches.patching import audit
 from ascend_patches.patching.overrides import also_on_overrides
+from ascend_patches.server import launcher
 
 _steps = 0
 _digests: deque[tuple[int, int]] = deque(maxlen=256)
@@ -55,7 +56,9 @@ def forget() -> None:
 def _note(tokens: Tensor, *counts: Tensor) -> None:
     global _steps
     _steps += 1
-    if not audit.is_due(_steps - 1) or parallel_state.get_tp_group().world_size == 1:
+    if not audit.is_due(_steps - 1):
+        return
+    if parallel_state.get_tp_group().world_size == launcher.ranks_to_compare == 1:
         return
     step, kept = _steps, _digests
 
@@ -65,6 +68,8 @@ def _note(tokens: Tensor, *counts: Tensor) -> None:
             is_drawn = np.arange(drawn.shape[1]) < counts.numpy()[: len(drawn), None]
             drawn = np.where(is_drawn, drawn, -1)
         kept.append((step, zlib.crc32(drawn.astype(np.int64).tobytes())))
+        if launcher.ranks_to_compare > 1:
+            launcher.compare(*kept[-1])
         runtime.count("audited", audit.RANKS)
 
     try:

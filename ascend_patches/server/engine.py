@@ -5,9 +5,10 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from ascend_patches.core.registry.records import toggle_of
 from ascend_patches.errors import PatchError, summarise
 from ascend_patches.server import control
 from ascend_patches.server.control import Message
@@ -77,6 +78,22 @@ def take_orders(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
 
     control.listen(obey)
     return original(self, *args, **kwargs)
+
+
+def refuse_orders(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    """An engine in its caller's process has no loop, but `disable` must not pass it by unseen."""
+    original(self, *args, **kwargs)
+    _refuse_orders()
+
+
+@cache
+def _refuse_orders() -> None:
+    def refuse(order: Message, commit: object) -> Message:
+        toggle = toggle_of(str(order.get("id")))
+        cure = f"Unset {toggle}" if order.get("enable") else f"Set {toggle}=0"
+        return {"refusal": f"it runs in its caller's process, and takes no orders. {cure}, and restart"}
+
+    control.listen(refuse)
 
 
 def _switch(core: Any, patch_id: str, enable: bool, commit: Callable[[], object]) -> Message:

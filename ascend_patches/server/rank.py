@@ -8,6 +8,7 @@ from ascend_patches.core import runtime
 from ascend_patches.errors import PatchError
 from ascend_patches.patching import audit, live, process
 from ascend_patches.patching.audit import Finding
+from ascend_patches.server import launcher
 
 _DISABLED = "turned off by `ascend-patches disable`, until `enable` or a restart"
 # It is loaded with a model runner, in the ranks that audit their draws.
@@ -71,13 +72,15 @@ def take_out(findings: Iterable[tuple[str, bool, str]], disagreement: str = "") 
 
 def before_step(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     """Act on a finding where no order is needed, or none will come."""
+    parallel = self.vllm_config.parallel_config
+    launcher.note(parallel)
     if audit.findings:
         findings = list(audit.findings.values())
         manager = process.manager()
         fixes = {patch.id for patch in manager.patches if manager.needs(patch)}
         # Only an engine can end the requests that need a lost fix.
         loses_a_fix = any(not one.is_kernel and one.patch_id in fixes for one in findings)
-        if self.vllm_config.parallel_config.world_size == 1 and not loses_a_fix:
+        if launcher.size_of_replica(parallel) == 1 and not loses_a_fix:
             take_out(findings)
         elif not _has_an_engine:
             message = (

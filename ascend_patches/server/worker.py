@@ -8,14 +8,19 @@ from vllm import envs
 from vllm.config import get_current_vllm_config
 from vllm.distributed import parallel_state
 
+from ascend_patches.core import runtime
 from ascend_patches.errors import PatchError, summarise
 from ascend_patches.harness.checks import Model
 from ascend_patches.patching import process
 from ascend_patches.self_check import run
 from ascend_patches.self_check.verdicts import Trials
+from ascend_patches.server import launcher
 
 # The ranks have just set their groups up together.
 _ARRIVAL = timedelta(minutes=5)
+# A trainer's process may start a pooling model's engine before or after one that samples.
+_has_a_sampler = False
+_idle_operations: set[str] = set()
 
 
 def read_the_chip(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -26,7 +31,8 @@ def read_the_chip(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def check(original: Any, device: Any, *args: Any, **kwargs: Any) -> Any:
     result = original(device, *args, **kwargs)
-    config, groups = get_current_vllm_config(), _groups_that_sample_alike()
+    config = get_current_vllm_config()
+    groups = _groups_that_sample_alike(config.parallel_config)
     for group in groups:
         _wait_for_all(group)
 
@@ -38,12 +44,29 @@ def check(original: Any, device: Any, *args: Any, **kwargs: Any) -> Any:
             gathered = [trials for part in parts for trials in part]
         return gathered
 
-    run.at_start(process.manager(), _model(config, torch.zeros(0, device=device).device), gather)
+    model = _model(config, torch.zeros(0, device=device).device)
+    runtime.pass_over(runtime.passed_over - _idle_operations)
+    run.at_start(process.manager(), model, gather)
+    _spare_a_pooling_model(model)
     return result
 
 
-def _groups_that_sample_alike() -> list[Any]:
-    groups = (parallel_state.get_tp_group(), getattr(parallel_state, "_PCP", None))
+def _spare_a_pooling_model(model: Model) -> None:
+    """V1 builds a sampler for it too, whose warm-ups would compile kernels that nobody has tried."""
+    global _has_a_sampler
+    _has_a_sampler |= bool(model.uses & {"v1", "v2"})
+    _idle_operations.clear()
+    if not _has_a_sampler:
+        operations = {p.id: p.operation for p in process.manager().patches if p.operation}
+        tried = {operations.get(patch_id) for patch_id in runtime.verdicts}
+        _idle_operations.update(set(operations.values()) - tried - runtime.passed_over)
+        runtime.pass_over(runtime.passed_over | _idle_operations)
+
+
+def _groups_that_sample_alike(parallel: Any) -> list[Any]:
+    groups = [parallel_state.get_tp_group(), getattr(parallel_state, "_PCP", None)]
+    if launcher.is_used(parallel):
+        groups.append(parallel_state.get_pp_group())
     return [group.cpu_group for group in groups if group and group.world_size > 1]
 
 

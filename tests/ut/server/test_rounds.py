@@ -59,7 +59,8 @@ class Engine:
 
     def steps_alone(self, ranks, finding):
         self.rank.audit.findings[finding] = self.rank.Finding(*finding, "it is wrong")
-        config = SimpleNamespace(parallel_config=SimpleNamespace(world_size=ranks))
+        parallel = SimpleNamespace(world_size=ranks, distributed_executor_backend="mp")
+        config = SimpleNamespace(parallel_config=parallel)
         return self.rank.before_step(lambda _: self.serves(), SimpleNamespace(vllm_config=config))
 
 
