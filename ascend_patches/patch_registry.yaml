@@ -2668,8 +2668,9 @@ services:
         use_v2_model_runner}
       - vllm.config.model:ModelConfig.{dtype, hf_text_config, max_model_len, runner_type,
         get_head_size, get_num_attention_heads, get_num_kv_heads, get_vocab_size}
-      - vllm.distributed.parallel_state:{get_tp_group, _PCP, GroupCoordinator.cpu_group,
-        GroupCoordinator.world_size}
+      - vllm.config.parallel:ParallelConfig.distributed_executor_backend
+      - vllm.distributed.parallel_state:{get_tp_group, get_pp_group, _PCP,
+        GroupCoordinator.cpu_group, GroupCoordinator.world_size}
       - vllm.envs:{VLLM_USE_V2_MODEL_RUNNER, VLLM_COMPUTE_NANS_IN_LOGITS}
       - transformers:PretrainedConfig.{rope_parameters, rope_scaling}
     targets:
@@ -2754,6 +2755,11 @@ services:
         params: [self, request_type, request]
         wrap: ascend_patches.server.engine:handle_request
         role: bookkeeping
+      - target: vllm.v1.engine.core_client:InprocClient.__init__
+        params: [self, ...]
+        wrap: ascend_patches.server.engine:refuse_orders
+        role: traced
+        optional: true
 
   - id: rank_reports
     symptom: A front end cannot see what its ranks have patched, and no rank can tell the others.
@@ -2823,8 +2829,9 @@ services:
   - id: rank_audit
     symptom: Ranks that draw different tokens corrupt the model's answers, and nothing shows it.
     why: >-
-      Each rank keeps a digest of some steps' tokens, for the engine to compare. A rank that has no
-      engine, or no other rank, acts on its own audit before its next step.
+      Each rank keeps a digest of some steps' tokens, for the engine to compare, or under
+      `external_launcher` the other ranks. A rank that has no engine, or no other rank, acts on its
+      own audit before its next step.
     uses:
       - vllm.distributed.parallel_state:{get_tp_group, GroupCoordinator.first_rank,
         GroupCoordinator.world_size}
@@ -2832,7 +2839,8 @@ services:
       - vllm.v1.worker.gpu.sample.output:SamplerOutput.sampled_token_ids
       - vllm.v1.worker.worker_base:WorkerWrapperBase.vllm_config
       - vllm.config.vllm:VllmConfig.parallel_config
-      - vllm.config.parallel:ParallelConfig.world_size
+      - vllm.config.parallel:ParallelConfig.{world_size, data_parallel_size,
+        distributed_executor_backend}
     targets:
       - target: vllm.v1.worker.worker_base:WorkerWrapperBase.execute_model
         params: [self, ...]
