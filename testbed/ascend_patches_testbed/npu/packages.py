@@ -8,6 +8,7 @@ import torch
 
 from ascend_patches_testbed.npu import attention, layers, memory, operators, sleep, streams
 from ascend_patches_testbed.npu.modules import needs_a_chip, provide, provide_version
+from ascend_patches_testbed.npu.transfers import TransferEngine
 
 CANN_VERSION = "8.5.0"
 CHIPS_IN_A_HOST = 8
@@ -131,6 +132,8 @@ def _provide_runtime(chip):
 def _provide_others():
     provide("acl")
     provide("acl.rt", memcpy=sleep.memcpy)
+    provide("mooncake")
+    provide("mooncake.engine", TransferEngine=TransferEngine)
     provide("fla_npu")
     provide("fla_npu.ops")
     provide(
