@@ -1,0 +1,1 @@
+"""Pipeline stages under `external_launcher`, each of which samples for itself."""
