@@ -2206,6 +2206,32 @@ patches:
         params: [self, tags]
         wrap: ascend_patches.features.scheduling.pause:wake_up
 
+  - id: v1_launcher_stages
+    since: "0.3"
+    effect: crash
+    summary: pipeline stages run under external_launcher
+    errors:
+      - "Timed out waiting && in _pp_broadcast_prev_sampled_token_ids"
+    symptom: >-
+      With `external_launcher`, pipeline stages and async scheduling, which is the default, the
+      first request hangs.
+    why: >-
+      Every stage samples under that launcher, so none waits for the last stage's tokens.
+      vllm-ascend broadcasts them all the same. The patch leaves that broadcast out, as vLLM does.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/worker/model_runner_v1.py
+    remove_when: vllm-ascend 0.24 is the oldest in use.
+    needs: [vllm_ascend]
+    skip:
+      - vllm_ascend: "<0.17"
+        reason: this vllm-ascend does not broadcast the last stage's tokens
+      - vllm_ascend: ">=0.24"
+        reason: this vllm-ascend does not broadcast the last stage's tokens
+    uses: [vllm.v1.worker.gpu_model_runner:GPUModelRunner.broadcast_pp_output]
+    targets:
+      - target: vllm.v1.worker.gpu_model_runner:GPUModelRunner._pp_broadcast_prev_sampled_token_ids
+        params: [self, sampled_token_ids]
+        wrap: ascend_patches.features.launcher_stages.v1:send_tokens
+
   - id: waiting_requests
     since: "0.3"
     effect: crash

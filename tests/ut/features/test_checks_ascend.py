@@ -32,6 +32,7 @@ WRONG_RESULTS = [
     on("910b", "v1_seeded_recovery", "<0.27"),
     on("310p", "v1_seeded_310p", ">=0.18,<0.27"),
     on("910b", "v2_draft_acceptance", ">=0.25,<0.27"),
+    on("910b", "v1_launcher_stages", ">=0.17,<0.24"),
     on("910b", "v1_async_history", "<0.31"),
     on("310p", "v2_bad_words_310p", ">=0.35"),
     on("910b", "stops", ">=0.13"),
