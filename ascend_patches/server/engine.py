@@ -91,7 +91,9 @@ def _refuse_orders() -> None:
     def refuse(order: Message, commit: object) -> Message:
         toggle = toggle_of(str(order.get("id")))
         cure = f"Unset {toggle}" if order.get("enable") else f"Set {toggle}=0"
-        return {"refusal": f"it runs in its caller's process, and takes no orders. {cure}, and restart"}
+        return {
+            "refusal": f"it runs in its caller's process, and takes no orders. {cure}, and restart"
+        }
 
     control.listen(refuse)
 

@@ -33,7 +33,9 @@ def sleep(original: Any, self: Any, offload_tags: tuple[str, ...] | str | None =
     saved = [
         (allocation, allocation.tag)
         for start, allocation in self.pointer_to_data.items()
-        if any(0 <= at - start < allocation.handle[1] and tag == allocation.tag for at, tag in places)
+        if any(
+            0 <= at - start < allocation.handle[1] and tag == allocation.tag for at, tag in places
+        )
     ]
     for allocation, _ in saved:
         allocation.tag = _SAVED

@@ -52,7 +52,7 @@ def check(original: Any, device: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _spare_a_pooling_model(model: Model) -> None:
-    """V1 builds a sampler for it too, whose warm-ups would compile kernels that nobody has tried."""
+    """V1 builds a sampler for it too, whose warm-ups would compile untried kernels."""
     global _has_a_sampler
     _has_a_sampler |= bool(model.uses & {"v1", "v2"})
     _idle_operations.clear()

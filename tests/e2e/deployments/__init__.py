@@ -1,0 +1,1 @@
+"""Real engines in the deployments that people run."""
