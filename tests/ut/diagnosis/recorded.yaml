@@ -21,6 +21,16 @@
       File "/vllm-workspace/vllm/v1/worker/gpu/sample/prompt_logprob.py", line 278, in get_prompt_logprobs_token_ids
     TypeError: 'function' object is not subscriptable
 
+- origin: vllm-ascend 0.23 on the mocked 910B, two pipeline stages under external_launcher
+  machine: --vllm 0.23.0 --vllm-ascend 0.23.0 --device 910b
+  cured_by: [v1_launcher_stages]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/worker/model_runner_v1.py", line 2564, in sample_tokens
+      File "/vllm-workspace/vllm/v1/worker/gpu_model_runner.py", line 4658, in _pp_broadcast_prev_sampled_token_ids
+      File "/vllm-workspace/torch/distributed/distributed_c10d.py", line 2974, in broadcast
+    RuntimeError: [/pytorch/third_party/gloo/gloo/transport/tcp/unbound_buffer.cc:129] Timed out waiting 20000ms for send operation to complete
+
 - origin: vllm-ascend 0.18 on the mocked 910B, top-k for 8 rows
   machine: --vllm 0.18.0 --vllm-ascend 0.18.0 --device 910b
   cured_by: [v2_top_k_top_p]
