@@ -7,8 +7,6 @@ the audit's thread: no step waits for that, and a rank that takes no part holds 
 from collections import deque
 from typing import Any
 
-from torch.distributed import distributed_c10d, get_rank
-
 from ascend_patches.core import runtime
 from ascend_patches.patching import audit
 
@@ -34,6 +32,8 @@ def note(parallel: Any) -> None:
 
 def compare(step: int, digest: int) -> None:
     """The first rank to come leaves its digest, and each later one compares its own with that."""
+    from torch.distributed import distributed_c10d, get_rank
+
     store, own = distributed_c10d._get_default_store(), str(digest)
     _keys.append(f"ascend_patches/{get_rank() // ranks_to_compare}/{step}")
     if store.compare_set(_keys[-1], "", own).decode() != own:

@@ -60,10 +60,13 @@ class Trainer:
             assert "Failed to load plugin" not in self.log(), self.log()
             yield self
 
-    def each(self, name, *args, **kwargs):
-        """Each rank's result of that function of the trainer."""
+    def begin(self, name, *args, **kwargs):
         for link in self._links:
             link.send((name, args, kwargs))
+
+    def each(self, name, *args, **kwargs):
+        """Each rank's result of that function of the trainer."""
+        self.begin(name, *args, **kwargs)
         answers = [self._answer(link) for link in self._links]
         for (error, _), log in zip(answers, self.logs, strict=True):
             if error:

@@ -46,8 +46,8 @@ def test_two_stages_hang_without_their_patch(tmp_path):
     settings = {"ASCEND_PATCH_V1_LAUNCHER_STAGES": "0", "ASCEND_PATCH_SELF_CHECK": "0"}
     with Trainer(tmp_path, "v1", settings, pipeline_parallel_size=2).running() as trainer:
         trainer.each("limit_waits_between_stages", seconds=20)
-        with pytest.raises(RankError):
-            trainer.generate(HOT)
+        trainer.begin("generate", [HOT])
+        assert eventually(lambda: "Timed out" in trainer.logs[1].read_text(), 300)
         assert "in _pp_broadcast_prev_sampled_token_ids" in trainer.logs[1].read_text()
 
 
