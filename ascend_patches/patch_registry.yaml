@@ -2291,6 +2291,32 @@ patches:
         wrap: ascend_patches.features.scheduling.pause:schedule_dynamic_batch
         optional: true
 
+  - id: v1_launcher_stages
+    since: "0.3"
+    effect: crash
+    summary: pipeline stages run under external_launcher
+    errors:
+      - "Timed out waiting && in _pp_broadcast_prev_sampled_token_ids"
+    symptom: >-
+      With `external_launcher`, pipeline stages and async scheduling, which is the default, the
+      first request hangs.
+    why: >-
+      Every stage samples under that launcher, so none waits for the last stage's tokens.
+      vllm-ascend broadcasts them all the same. The patch leaves that broadcast out, as vLLM does.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.23.0/vllm_ascend/worker/model_runner_v1.py
+    remove_when: vllm-ascend 0.24 is the oldest in use.
+    needs: [vllm_ascend]
+    skip:
+      - vllm_ascend: "<0.17"
+        reason: this vllm-ascend does not broadcast the last stage's tokens
+      - vllm_ascend: ">=0.24"
+        reason: this vllm-ascend does not broadcast the last stage's tokens
+    uses: [vllm.v1.worker.gpu_model_runner:GPUModelRunner.broadcast_pp_output]
+    targets:
+      - target: vllm.v1.worker.gpu_model_runner:GPUModelRunner._pp_broadcast_prev_sampled_token_ids
+        params: [self, sampled_token_ids]
+        wrap: ascend_patches.features.launcher_stages.v1:send_tokens
+
   - id: waiting_requests
     since: "0.3"
     effect: crash
@@ -2881,7 +2907,7 @@ patches:
       - vllm.sampling_params:{SamplingParams, StructuredOutputsParams}
       - vllm.sampling_params:{SamplingParams.structured_outputs, StructuredOutputsParams._backend,
         StructuredOutputsParams.json, StructuredOutputsParams.regex,
-        StructuredOutputsParams.structural_tag}
+        StructuredOutputsParams.structural_tag, StructuredOutputsParams.choice}
       - vllm.v1.request:Request.{sampling_params, structured_output_request}
       - vllm.v1.structured_output:StructuredOutputManager.{backend, backend_name}
       - vllm.v1.structured_output.backend_types:StructuredOutputBackend.vocab_size
@@ -2933,8 +2959,9 @@ services:
         use_v2_model_runner}
       - vllm.config.model:ModelConfig.{dtype, hf_text_config, max_model_len, runner_type,
         get_head_size, get_num_attention_heads, get_num_kv_heads, get_vocab_size}
-      - vllm.distributed.parallel_state:{get_tp_group, _PCP, GroupCoordinator.cpu_group,
-        GroupCoordinator.world_size}
+      - vllm.config.parallel:ParallelConfig.distributed_executor_backend
+      - vllm.distributed.parallel_state:{get_tp_group, get_pp_group, _PCP,
+        GroupCoordinator.cpu_group, GroupCoordinator.world_size}
       - vllm.envs:{VLLM_USE_V2_MODEL_RUNNER, VLLM_COMPUTE_NANS_IN_LOGITS}
       - transformers:PretrainedConfig.{rope_parameters, rope_scaling}
       - vllm_ascend.ascend_config:{_ASCEND_CONFIG, AscendConfig.enable_async_exponential,
@@ -2954,6 +2981,26 @@ services:
         params: [device, ...]
         wrap: ascend_patches.server.worker:read_the_chip
         role: bookkeeping
+
+  - id: sleep_tables
+    symptom: Sleep mode discards a table that a patch has built while the model loaded.
+    why: The allocator saves our tensors too. From 0.35 it saves all but the weights and the KV cache.
+    needs: [vllm_ascend]
+    targets:
+      - target: vllm_ascend.device_allocator.camem:CaMemAllocator.use_memory_pool
+        vllm_ascend: "<0.35"
+        params: [self, ...]
+        wrap: ascend_patches.server.sleep:use_memory_pool
+        role: bookkeeping
+        uses: [vllm_ascend.device_allocator.camem:CaMemAllocator.current_tag]
+      - target: vllm_ascend.device_allocator.camem:CaMemAllocator.sleep
+        vllm_ascend: "<0.35"
+        params: [self, offload_tags]
+        wrap: ascend_patches.server.sleep:sleep
+        role: bookkeeping
+        uses:
+          - vllm_ascend.device_allocator.camem:CaMemAllocator.{default_tag, pointer_to_data}
+          - vllm_ascend.device_allocator.camem:AllocationData.{handle, tag}
 
   - id: engine_checks
     symptom: Another front end, such as vLLM's Rust one, lets through requests that kill the engine.
@@ -3002,6 +3049,11 @@ services:
         params: [self, request_type, request]
         wrap: ascend_patches.server.engine:handle_request
         role: bookkeeping
+      - target: vllm.v1.engine.core_client:InprocClient.__init__
+        params: [self, ...]
+        wrap: ascend_patches.server.engine:refuse_orders
+        role: traced
+        optional: true
 
   - id: rank_reports
     symptom: A front end cannot see what its ranks have patched, and no rank can tell the others.
@@ -3071,8 +3123,9 @@ services:
   - id: rank_audit
     symptom: Ranks that draw different tokens corrupt the model's answers, and nothing shows it.
     why: >-
-      Each rank keeps a digest of some steps' tokens, for the engine to compare. A rank that has no
-      engine, or no other rank, acts on its own audit before its next step.
+      Each rank keeps a digest of some steps' tokens, for the engine to compare, or under
+      `external_launcher` the other ranks. A rank that has no engine, or no other rank, acts on its
+      own audit before its next step.
     uses:
       - vllm.distributed.parallel_state:{get_tp_group, GroupCoordinator.first_rank,
         GroupCoordinator.world_size}
@@ -3080,7 +3133,8 @@ services:
       - vllm.v1.worker.gpu.sample.output:SamplerOutput.sampled_token_ids
       - vllm.v1.worker.worker_base:WorkerWrapperBase.vllm_config
       - vllm.config.vllm:VllmConfig.parallel_config
-      - vllm.config.parallel:ParallelConfig.world_size
+      - vllm.config.parallel:ParallelConfig.{world_size, data_parallel_size,
+        distributed_executor_backend}
     targets:
       - target: vllm.v1.worker.worker_base:WorkerWrapperBase.execute_model
         params: [self, ...]

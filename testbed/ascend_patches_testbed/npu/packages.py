@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import torch
 
-from ascend_patches_testbed.npu import attention, experts, layers, memory, operators, streams
+from ascend_patches_testbed.npu import attention, experts, layers, memory, operators, sleep, streams
 from ascend_patches_testbed.npu.modules import needs_a_chip, provide, provide_version
+from ascend_patches_testbed.npu.transfers import TransferEngine
 
 CANN_VERSION = "8.5.0"
 CHIPS_IN_A_HOST = 8
@@ -17,7 +18,7 @@ def install(chip):
     _provide_torch_npu(chip)
     _provide_others()
     provide("vllm_ascend._build_info", __device_type__=chip.build_family)
-    provide("vllm_ascend.vllm_ascend_C")
+    provide("vllm_ascend.vllm_ascend_C", **_by_name(sleep.EXTENSION))
     provide("vllm_ascend.meta_registration")  # shapes of the compiled operators, for graphs
     torch.ops._C_ascend.npu_apply_top_k_top_p = operators.npu_top_k_top_p
     for module in (layers, experts):
@@ -91,7 +92,7 @@ def _provide_runtime(chip):
         return chip.name
 
     counters = memory.counters(chip.memory)
-    provide("torch_npu.npu.memory", **counters, **_types("NPUPluggableAllocator", "MemPool"))
+    provide("torch_npu.npu.memory", **counters, **_by_name(sleep.ALLOCATOR))
     # torch_npu is torch's accelerator, and vLLM asks by that name too.
     vars(torch.accelerator).update(
         counters,
@@ -131,7 +132,9 @@ def _provide_runtime(chip):
 
 def _provide_others():
     provide("acl")
-    provide("acl.rt", **_unmocked("memcpy"))
+    provide("acl.rt", memcpy=sleep.memcpy)
+    provide("mooncake")
+    provide("mooncake.engine", TransferEngine=TransferEngine)
     provide("fla_npu")
     provide("fla_npu.ops")
     provide(
