@@ -103,7 +103,8 @@ def count_empty_rows(rows: int) -> None:
 def forget_counts() -> None:
     global empty_rows
     empty_rows = 0
-    for counter in (*_counts.values(), _handed_back):
+    _handed_back.clear()
+    for counter in _counts.values():
         counter.clear()
 
 

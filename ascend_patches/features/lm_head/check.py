@@ -48,7 +48,7 @@ def _logits(device: torch.device) -> Tensor:
 def _on_v1(device: torch.device) -> None:
     driver, logits = V1Driver([Request(prompt=_PROMPT)], _VOCAB, device), _logits(device)
     runner, name = bare_runner(driver), driver.states[0].req_id
-    runner.num_prompt_logprobs, runner._sync_device = {name: 0}, torch.npu.synchronize
+    runner.num_prompt_logprobs, runner._sync_device = {name: 0}, torch.npu.synchronize  # type: ignore[attr-defined]
     runner.query_start_loc = SimpleNamespace(np=np.zeros(1, int))
     with _shared_head() as head:
         runner.model = SimpleNamespace(compute_logits=head)

@@ -146,8 +146,9 @@ def _modules_of(code: Callable[..., object]) -> list[str]:
     """Of a function and all that it wraps. `functools.wraps` copies `__module__`, not globals."""
     if inspect.isclass(code):
         return [code.__module__]
-    layers: list[object] = []
-    layers.append(inspect.unwrap(code, stop=lambda outer: bool(layers.append(outer))))
+    layers: list[object] = [code]
+    while hasattr(layers[-1], "__wrapped__"):
+        layers.append(layers[-1].__wrapped__)
     return [getattr(f, "__globals__", {}).get("__name__") or type(f).__module__ for f in layers]
 
 

@@ -92,6 +92,8 @@ def forward_with_drafts(
 class _Step:
     """With one row a request."""
 
+    batch: Any
+
     def __init__(self, sampler: Any, metadata: Any, logits: Tensor) -> None:
         self.sampler, self.metadata, self.logits = sampler, metadata, logits
         self.edited: set[int] = set()  # requests, but for those that only have penalties

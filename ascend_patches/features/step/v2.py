@@ -107,7 +107,9 @@ def rehearse(original: Any, *args: Any, **kwargs: Any) -> Any:
 def call(original: Any, self: Any, logits: Tensor, input_batch: Any) -> Any:
     step = _Step(self, logits, input_batch)
     reason = step.reason(input_batch.num_reqs)
-    if not (reason or step.any & _FILTERED) and handing_back.gains_only_from_filters(logits.shape[1]):
+    if not (reason or step.any & _FILTERED) and handing_back.gains_only_from_filters(
+        logits.shape[1]
+    ):
         reason = handing_back.NO_GAIN
     if reason:
         runtime.hand_back(_PATCH, reason)

@@ -20,11 +20,8 @@ from ascend_patches.features.step.with_torch import TorchRows
 # vLLM pads a model's vocabulary to a multiple of this, and its logits keep the stride.
 _PADDING = 64
 # A row of each kind that the torch back end has. The last is seeded.
-_OPTIONS = Options(
-    *np.float32(
-        [[1, 1, 0, 1, 1, 1, 1], [1, 2, 0, 0, 0, 200, 1], [1, 1, 1, 0.5, 1, 0.1, 1], [0.1] * 7]
-    )
-)
+_KINDS = [(1, 1, 1), (1, 2, 1), (0, 0, 1), (1, 0, 0.5), (1, 0, 1), (1, 200, 0.1), (1, 1, 1)]
+_OPTIONS = Options(*np.array([(*kind, 0.1) for kind in _KINDS], np.float32).T)
 
 
 def run(runner: str, vocab: int, device: torch.device) -> None:

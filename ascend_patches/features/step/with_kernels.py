@@ -86,7 +86,7 @@ class KernelRows(Rows):
         self._reading = (
             self.logits, self.logits.stride(0),
             *((self.table, 0) if edited is None else (edited, edited.shape[0])),
-            *((*penalties, penalties.counts.shape[0]) if penalties else (self.spare, self.spare, 0)),
+            *((*penalties, len(penalties.counts)) if penalties else (self.spare, self.spare, 0)),
             self.table, self._stats, self._rows,
         )  # fmt: skip
         self._scan(self._reading, True, mode.startswith("raw"))

@@ -108,6 +108,7 @@ def test_ranks_that_draw_apart_lose_their_speed_patches_and_then_stop(server):
         "model": "tiny",
         "prompt": [8],
         "temperature": 2,
+        "top_k": 50,
         "max_tokens": 8,
         "ignore_eos": True,
     }

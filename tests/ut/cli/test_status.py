@@ -258,3 +258,13 @@ def test_live_does_not_list_a_patch_that_this_release_never_calls(live):
 
 def test_live_lists_what_an_allow_list_leaves_out_only_if_it_is_for_this_machine(live):
     assert re.findall(r"^(\w+) +disabled", live(), re.MULTILINE) == ["v1_penalties"]
+
+
+def test_live_status_says_how_many_steps_were_left_to_vllm_and_why(mocker, capsys):
+    record = PatchStatus("v1_step", "applied", "", 7, handed_back={"override": 2, "logprobs": 1})
+    row = vars(record) | {"unused": "", "is_for_others": False}
+    worker = {"pid": 8, "parent": 1, "rank": 0, "is_worker": True, "patches": [row]}
+    mocker.patch.object(status_live.live, "reports", return_value=([worker], []))
+    assert main(["status", "--live"]) == 0
+    line = "v1_step served 7 steps, and left 3 to vLLM (override: 2, logprobs: 1)."
+    assert line in capsys.readouterr().out

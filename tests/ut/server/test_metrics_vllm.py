@@ -64,6 +64,14 @@ def test_a_disagreement_between_ranks_is_counted(serve):
     )
 
 
+def test_steps_that_are_left_to_the_release_and_rows_with_no_token_are_counted(serve):
+    runtime.hand_back("v1_step", "override")
+    runtime.count_empty_rows(3)
+    text, where = scrape(serve(Client())).text, 'engine="0",patch="v1_step",rank="0"'
+    assert f'ascend_patches_handed_back_total{{{where},reason="override"}} 1.0' in text
+    assert 'ascend_patches_empty_rows_total{engine="0",rank="0"} 3.0' in text
+
+
 def test_a_process_may_build_its_app_twice(serve):
     serve(Client())
     assert scrape(serve(Client())).text.count(UP.format(0)) == 1

@@ -90,7 +90,10 @@ def draw(
         top_k = tl.where(temperature > 0, tl.load(about + TOP_K), VOCAB * 1.0)
         top_p = tl.where(temperature > 0, tl.load(about + TOP_P), 1.0)
         first, second = tl.load(about + FIRST), tl.load(about + SECOND)
-        first, second = tl.where(temperature > 0, first, 0.0), tl.where(temperature > 0, second, 0.0)
+        first, second = (
+            tl.where(temperature > 0, first, 0.0),
+            tl.where(temperature > 0, second, 0.0),
+        )
         floor = tl.maximum(top + tl.where(temperature > 0, tl.load(about + MARGIN), 0.0), LOWEST)
         _, ids, before, mass = candidates(
             raw, wide, said, bits, about, edits, maxima, top, scale, floor, top_k, top_p,

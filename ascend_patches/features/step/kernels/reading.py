@@ -50,7 +50,7 @@ def open_row(
 
 @triton.jit
 def is_drawn_raw(about, VOCAB: tl.constexpr):
-    """A rollout's row is drawn from its raw logits, so one set of figures serves its logprobs too."""
+    """A rollout's row is drawn from its raw logits, so the same figures give its logprobs."""
     is_plain = (tl.load(about + TEMPERATURE) == 1.0) & (tl.load(about + TOP_K) >= VOCAB)
     return is_plain & ((tl.load(about + SOURCE) < 0) & (tl.load(about + SLOT) < 0))
 

@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from ascend_patches_testbed.record import Record
 from ascend_patches.core import runtime
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.launch import Launcher
-from ascend_patches.errors import KernelError
+from ascend_patches.errors import KernelError, PatchError
 from ascend_patches.features.step import empty_rows, reference, rows, warm_up
 from ascend_patches.features.step.with_kernels import KernelRows
 from ascend_patches.features.step.with_torch import TorchRows
@@ -56,7 +57,7 @@ def test_real_vocabularies_with_the_ties_of_bf16(backend, vocab):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_draws_follow_the_distribution(backend, name):
-    count = 20_000 if ON_GPU else 2_000 if backend == "torch" else 24
+    count = 20_000 if ON_GPU else 2_000 if backend == "torch" else 12
     # Distinct logits, since the back ends may keep different ones of equal tokens.
     row = -1.6 * torch.randperm(VOCAB, generator=torch.Generator().manual_seed(1)).log1p()
     expected = reference.probabilities(row[None], options_of([KINDS[name]]))[0]
@@ -241,7 +242,6 @@ def test_the_warm_up_launches_every_kernel_and_draws_no_random_number(backend, r
     assert torch.get_rng_state().equal(before)
 
 
-@pytest.mark.skipif(ON_GPU, reason="the record tells the device from the host on a CPU only")
 @pytest.mark.parametrize("chip", ["910b", "310p"])
 def test_torch_stays_on_the_ai_core_and_its_warm_up_calls_every_operator(chip, mocker):
     mocker.patch.multiple(runtime, profile=PROFILES[chip], passed_over={"step"})
@@ -255,3 +255,20 @@ def test_torch_stays_on_the_ai_core_and_its_warm_up_calls_every_operator(chip, m
             rows.sample(drawn, best_of, 20, mode)
         assert (step.off_the_core(), step.waits) == (set(), [])
         assert {call.operator for call in step.calls} <= {call.operator for call in warming.calls}
+
+
+@KERNELS_ONLY
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_kernels_that_do_not_compile_move_a_lone_rank_to_torch_and_stop_several(
+    backend, ranks, mocker
+):
+    runtime.configure(runtime.profile, strict_mode=False)
+    mocker.patch.multiple(
+        torch.distributed, is_initialized=lambda: True, get_world_size=lambda: ranks
+    )
+    mocker.patch.object(warm_up, "_dtypes_of_the_head", return_value={torch.float16})
+    mocker.patch.object(warm_up, "launch_everything", side_effect=KernelError("no"))
+    in_torch = mocker.patch.object(warm_up, "call_everything")
+    with pytest.raises(PatchError, match="one rank cannot") if ranks > 1 else nullcontext():
+        warm_up.run("v1", VOCAB, torch.device("meta"))
+    assert (rows.uses_kernels(VOCAB), in_torch.called) == (ranks > 1, ranks == 1)

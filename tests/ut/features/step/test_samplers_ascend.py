@@ -332,3 +332,68 @@ def with_a_change_after_the_first_step(runner, change):
 def test_what_the_step_does_not_know_goes_to_the_release(runner, profile, change, runs, reason):
     found = on_patched_host(profile, with_a_change_after_the_first_step, runner, change)
     assert found == (runs, 1, {reason: 1})
+
+
+def with_more_draft_rows_than_vllm_budgets(options):
+    from ascend_patches.features.step import v2
+
+    serve_short_rows()
+    v2._MOST_BYTES = 3 * VOCAB * 4
+    requests = check.requests_of([CHAT | {"drafts": [1]} | own for own in options], 3)
+    DRIVERS["v2"](requests, VOCAB).step(check.long_tailed(6, VOCAB, torch.float16))
+    return runtime.handed_back["v2_step", "too many rows"]
+
+
+@pytest.mark.vllm(">=0.35")
+@pytest.mark.parametrize(
+    ("options", "is_left"),
+    [([{"presence_penalty": 1.0}], 0), ([{}, {}, {"seed": 1}], 0), ([{"logit_bias": {1: 1.0}}], 1)],
+)
+def test_draft_rows_in_fp32_stay_within_what_vllm_has_profiled(options, is_left):
+    assert on_patched_host("910b", with_more_draft_rows_than_vllm_budgets, options) == is_left
+
+
+def tokens_while_another_comes_and_goes():
+    """A request with chosen logprobs sends the step to the release, which uses the lists."""
+    serve_short_rows()
+    requests = [Request([9], [0], presence_penalty=2.0), Request(output=[0])]
+    driver, said = DRIVERS["v2"](requests, VOCAB), []
+    for nth in range(9):
+        if nth % 3 == 0:
+            driver.replace(1, Request(output=[0], logprob_token_ids=[1] if nth == 3 else None))
+        said.append(driver.sample(torch.linspace(0, -1, VOCAB).repeat(2, 1)))
+        driver.advance(said[-1])
+    return [step[0][0] for step in said], runtime.calls["v2_step"], runtime.calls["v2_penalties"]
+
+
+@pytest.mark.vllm(">=0.35")
+@pytest.mark.parametrize(("without", "calls"), [([], 9), (["v2_penalties"], 0)])
+def test_penalties_are_right_whoever_serves_the_step_and_keep_their_toggle(without, calls):
+    found = on_patched_host("910b", tokens_while_another_comes_and_goes, without=without)
+    assert found == (list(range(1, 10)), 6, calls)
+
+
+def verdict_at(runner, vocab, spoiled):
+    from ascend_patches.harness.checks import Model
+    from ascend_patches.self_check import trials, verdicts
+    from tests.support.sabotage import sabotaged
+
+    patch = next(each for each in manager().patches if each.id == f"{runner}_step")
+    model = Model(CPU, vocab, torch.float16, 64, uses=frozenset({runner}))
+    with sabotaged(lambda tokens, _: tokens[2:3].add_(1), lambda: spoiled, "draw", 10):
+        found = trials.try_patch(manager(), patch, trials.trial_of(patch), model, None)
+    return verdicts.decide({patch.id: found}, {patch.id: "step"})[patch.id].text
+
+
+@pytest.mark.vllm(">=0.23,!=0.26.*")
+@pytest.mark.parametrize(
+    ("vocab", "spoiled", "verdict"),
+    [
+        (1000, False, "right; the torch code serves"),
+        (4201, False, "right; the kernel serves"),
+        (4201, True, "failed: the kernel gives wrong results"),
+    ],
+)
+@pytest.mark.parametrize(("runner", "profile"), PATHS[::2])
+def test_the_self_check_names_what_serves(runner, profile, vocab, spoiled, verdict):
+    assert on_patched_host(profile, verdict_at, runner, vocab, spoiled).startswith(verdict)
