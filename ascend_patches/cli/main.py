@@ -48,7 +48,7 @@ def _run(args: argparse.Namespace) -> int:
             print(f"ascend-patches: {error}", file=sys.stderr)
         return 2
     print(json.dumps(report.data, indent=2) if args.json else report.text)
-    return 2 if manager.file_over_limit else 0 if report.ok else 1
+    return 2 if manager.file_over_limit or not report.is_checked else 0 if report.ok else 1
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -13,6 +13,7 @@ class Report:
     data: dict[str, Any]
     text: str
     ok: bool = True
+    is_checked: bool = True  # if not, the work was cut short, and the exit code is 2
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 LAYERS = [
     *("errors", "core", "drift", "patching", "device", "harness", "features", "self_check"),
-    *("server", "diagnosis", "__init__", "cli", "__main__"),
+    *("server", "diagnosis", "__init__", "remote", "cli", "__main__"),
 ]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
