@@ -10,13 +10,14 @@ from ascend_patches.cli import machine
 from ascend_patches.cli.report import Report, table
 from ascend_patches.cli.selection import Selection, select
 from ascend_patches.core import runtime
-from ascend_patches.errors import summarise
+from ascend_patches.errors import PatchError, summarise
 from ascend_patches.patching import process
 
 if TYPE_CHECKING:
     from ascend_patches.harness.checks import Case
 
-SUMMARY = "Run each patch on this device, against a plain reference."
+SUMMARY = "Run each patch on this device, against a plain reference, or check a running server."
+_MODES = ("raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits")
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,25 @@ class Result:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID", help="default: all that apply")
+    parser.add_argument(
+        "ids", nargs="*", metavar="ID", help="patches, or with --url options; default: all"
+    )
+    parser.add_argument("--url", help="check the server at http://HOST:PORT; probes may kill it")
+    parser.add_argument("--model", metavar="NAME", help="default: the first that it serves")
+    parser.add_argument("--logprobs-mode", choices=_MODES, help="the mode that it was started with")
+    parser.add_argument(
+        "--idle", action="store_true", help="it has no other clients, though no metric shows that"
+    )
 
 
 def run(args: argparse.Namespace) -> Report:
+    if args.url is not None:
+        # Only this form needs an HTTP client.
+        from ascend_patches.cli import verify_url
+
+        return verify_url.run(args)
+    if args.model or args.logprobs_mode or args.idle:
+        raise PatchError("--model, --logprobs-mode and --idle describe a server. Add its --url.")
     selection = select(args.ids)
     results = _self_check(selection)
     # A kernel that has hung, or written where it must not, is not launched again.

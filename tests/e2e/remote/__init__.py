@@ -1,0 +1,1 @@
+"""`verify --url`, against real servers on the mocked chip."""
