@@ -101,8 +101,11 @@ def _verdict(survey: Survey, probe: Probe) -> Result:
         return Result(probe.name, UNTOLD, f"it builds on {lacking[0]}, which was not found right")
     faults: list[Fault] = []
     doubt = "the option would have changed no answer by more than the noise"
-    for _ in range(ROUNDS):
+    for number in range(ROUNDS):
+        survey.doubted = {fault.history for fault in faults}
         try:
+            if number:
+                survey.widen()
             played = probe.play(survey)
         except Untold as error:
             doubt = str(error)

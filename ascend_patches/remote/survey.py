@@ -12,7 +12,8 @@ LENGTH = 9  # of a plain answer: two steps with three draft tokens
 LEAST_MARGIN = 0.3  # above two steps of bfloat16 at a logit of 30
 _WIDTHS = (20, 5)  # vLLM's default limit of logprobs, and OpenAI's
 _TEXTS = ("1,", "The", "red, green,", "yes no yes", "Once upon a", "It is", "A, B", "I think")
-_COMMON_IDS = range(300, 900)  # pieces of words, in most vocabularies
+_PATHS, _MOST_PATHS = 10, 25
+COMMON_IDS = range(300, 900)  # pieces of words, in most vocabularies
 
 
 class Untold(Exception):
@@ -30,6 +31,8 @@ class Survey:
         self.seen_mode: str | None = None
         self.right: set[str] = set()  # the probes that have passed
         self.served: dict[str, list[Request]] = {}  # each probe's requests that have options
+        self.doubted: set[Tokens | None] = set()  # rows with a fault; a second must be elsewhere
+        self._texts = rng.sample(_TEXTS, len(_TEXTS))
         self._known: dict[Tokens, Answer] = {}
 
     def plain(self, asked: Request) -> list[Answer]:
@@ -42,12 +45,22 @@ class Survey:
 
     @cached_property
     def paths(self) -> list[Answer]:
-        """Greedy answers to short prompts. Some prompts repeat, which brings n-gram drafts."""
-        start = self.api.tokenize("", add_special_tokens=True)[:1]
-        prompts = [ids for text in self.rng.sample(_TEXTS, 5) if (ids := self.api.tokenize(text))]
-        while len(prompts) < 10:
-            a, b = self.rng.sample(_COMMON_IDS, 2)
+        """Greedy answers to short prompts."""
+        return self._new_paths(_PATHS)
+
+    def widen(self) -> None:
+        """For a probe that has to try again."""
+        if len(self.paths) < _MOST_PATHS:
+            self.paths += self._new_paths(_PATHS // 2)
+
+    def _new_paths(self, count: int) -> list[Answer]:
+        texts, self._texts = self._texts[: count // 2], self._texts[count // 2 :]
+        prompts = [ids for text in texts if (ids := self.api.tokenize(text))]
+        while len(prompts) < count:
+            a, b = self.rng.sample(COMMON_IDS, 2)
+            # A prompt that repeats brings n-gram draft tokens.
             prompts.append((a,) if len(prompts) % 2 else (a, b, a, b, a))
+        start = self.api.tokenize("", add_special_tokens=True)[:1]
         return self.plain(Request(tuple(start + prompt for prompt in prompts), LENGTH))
 
     def some_paths(self) -> list[Answer]:
@@ -57,12 +70,12 @@ class Survey:
             raise Untold("the model ends its answers too soon")
         return self.rng.sample(whole, len(whole))
 
-    @cached_property
+    @property
     def ordinary(self) -> set[int]:
         """Tokens that are known not to end an answer."""
         return {token for path in self.paths for token in path.tokens[:-1]}
 
-    @cached_property
+    @property
     def histories(self) -> list[Tokens]:
         return list(dict.fromkeys(each for path in self.paths for each in path.histories))
 

@@ -47,6 +47,7 @@ def _best(
 ) -> Iterator[tuple[Tokens, Options]]:
     """Short prompts, each with the choice that is worth most on it. Good ones tend to be first."""
     short = [each for each in survey.histories if len(each) <= _SHORT]
+    short = [each for each in short if each not in survey.doubted]
     rated = []
     for history, row in zip(short, survey.rows(short), strict=True):
         value, at = max((worth(row, choice), at) for at, choice in enumerate(choices))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ascend_patches.remote.messages import Answer, Request, Tokens, request
-from ascend_patches.remote.survey import LENGTH, Survey, Untold
+from ascend_patches.remote.survey import COMMON_IDS, LENGTH, Survey, Untold
 from ascend_patches.remote.trials import Fault, Round, Trial, play
 
 _REPEATS = {"max_pattern_size": 4, "min_count": 2}
@@ -66,7 +66,7 @@ def ignore_eos(survey: Survey) -> Round:
         # A model ends its turn where a finished chat does. A base model has only luck to offer.
         chat = survey.api.tokenize(_FINISHED_CHAT, add_generation_prompt=False)
         prompts = [chat[:-cut] for cut in (1, 2, 3) if chat[:-cut]]
-        prompts = prompts or [(token,) for token in survey.rng.sample(range(300, 900), 16)]
+        prompts = prompts or [(token,) for token in survey.rng.sample(COMMON_IDS, 16)]
         ends = ended(survey.plain(Request(tuple(prompts), 3 if chat else LENGTH)))
     if not ends:
         raise Untold("the model ended none of its answers by itself")

@@ -110,7 +110,7 @@ def _telling(survey: Survey, option: str) -> list[Request]:
         for place in range(len(path.tokens) - 1):
             options = OPTIONS[option](survey, path, place)
             fault = judge(survey, request(path.prompt, LENGTH, **options), [path])
-            if fault and fault.history:
+            if fault and fault.history and fault.history not in survey.doubted:
                 first = len(fault.history) - len(path.prompt)
                 # A penalty goes on acting as the answer grows.
                 length = LENGTH if option.endswith("penalty") else min(first + 3, LENGTH)
