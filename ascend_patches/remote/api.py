@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,7 +49,7 @@ class Api:
         self.traffic = Traffic(connection, is_idle)
         self.common: dict[str, Any] = {"model": self.model}
         self.requests = self.answers = 0
-        self._counting, self._is_dead = threading.Lock(), False
+        self._counting = threading.Lock()
         self._offered: dict[tuple[str, str], bool] = {}
         if isinstance(hello := self._send(_HELLO), Failure):
             raise Unusable(f"the server does not answer a plain completion: {hello.error}")
@@ -57,8 +57,6 @@ class Api:
             self.common["watermarking"] = False  # a watermark would steer the draws
 
     def ask(self, asked: Request) -> Outcome:
-        if self._is_dead:
-            raise Died(_HELLO, "")
         try:
             outcome = self._send(asked)
         except Unusable:
@@ -74,22 +72,21 @@ class Api:
         pool = ThreadPoolExecutor(clients)
         try:
             jobs = [pool.submit(self.ask, each) for each in requests]
-            deaths = [error for job in jobs if isinstance(error := job.exception(), Died)]
-            if deaths:
-                # The plain requests of a batch die with the one that is the cause.
-                death = max(deaths, key=lambda each: bool(each.request.options))
-                beside = [each.request for each in deaths if each is not death and each.error]
-                raise replace(death, beside=beside)
-            return [job.result() for job in jobs]
+            wait(jobs, return_when=FIRST_EXCEPTION)
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(cancel_futures=True)
+        jobs = [job for job in jobs if not job.cancelled()]
+        if deaths := [error for job in jobs if isinstance(error := job.exception(), Died)]:
+            # The plain requests of a batch die with the one that is the cause.
+            death = max(deaths, key=lambda each: bool(each.request.options))
+            raise replace(death, beside=[each.request for each in deaths if each is not death])
+        return [job.result() for job in jobs]
 
     def require_life(self, last: Request) -> None:
         """`last` takes the blame."""
         reply = self.connection.send(COMPLETIONS, _HELLO.body(self.common))
         self._count(answers=reply.status == 200)
         if reply.status in (0, *_REFUSALS) or reply.status >= _FAILURE:
-            self._is_dead = True
             raise Died(last, self.connection.error_in(reply))
 
     def require_no_traffic(self) -> None:

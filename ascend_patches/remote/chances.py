@@ -7,6 +7,7 @@ from typing import Any
 from ascend_patches.remote.messages import Row
 from ascend_patches.remote.survey import mass
 
+_BET = 0.5
 _ROUNDING = 0.002  # of a share
 _FILTERS = ("top_k", "top_p", "min_p")
 
@@ -59,7 +60,7 @@ class Draw:
         if luck < 0:
             return sum(self.weights[:top_k])
         # Top-k also keeps each token that ties with its last.
-        bar = self._values[: top_k][-1] - self._margin
+        bar = self._values[:top_k][-1] - self._margin
         near = sum(value >= bar for value in self._values)
         return sum(self.weights[:near]) if near < len(self._values) else None
 
@@ -75,13 +76,26 @@ class Draw:
     def _counted_rest(self) -> float | None:
         return None if self._is_filtered else self._rest
 
+    def _counted(self, drawn: Sequence[int]) -> Sequence[int]:
+        if self._counted_rest is not None:
+            return drawn
+        return [token for token in drawn if token in self._tokens]
+
+    def excess(self, drawn: Sequence[int]) -> float:
+        """Evidence that the best token comes too often. It may be added up over rows.
+
+        On a right server its exponential averages 1 at most, so it reaches x with chance e**-x.
+        """
+        drawn, most = self._counted(drawn), self.share_of_best(1)[1]
+        fair = len(drawn) * math.log1p(most * math.expm1(_BET))
+        return _BET * drawn.count(self._tokens[0]) - fair
+
     def misfit(self, drawn: Sequence[int], rare: float) -> tuple[str, str] | None:
         """What was expected and what came, if the chance of these draws is below `rare`."""
         allowed = self._tokens[: self.possible]
         if self.possible < len(self._tokens) and (strays := set(drawn) - set(allowed)):
             return f"only {allowed}", f"{sorted(strays)[:8]} too"
-        if self._counted_rest is None:
-            drawn = [token for token in drawn if token in self._tokens]
+        drawn = self._counted(drawn)
         for count in (1, 2, 4, len(self._tokens)):
             best, (least, most) = self._tokens[:count], self.share_of_best(count)
             hits = sum(token in best for token in drawn)

@@ -3,7 +3,7 @@
 import contextlib
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tqdm import tqdm
@@ -100,7 +100,7 @@ def _verdict(survey: Survey, probe: Probe) -> Result:
     if lacking := [name for name in probe.needs if name not in survey.right]:
         return Result(probe.name, UNTOLD, f"it builds on {lacking[0]}, which was not found right")
     faults: list[Fault] = []
-    doubt = "the option would have changed no answer by more than the noise"
+    doubt = "what the option did could not be told from noise"
     for number in range(ROUNDS):
         survey.doubted = {fault.history for fault in faults}
         try:
@@ -115,7 +115,7 @@ def _verdict(survey: Survey, probe: Probe) -> Result:
         if requests:
             # An engine may die just after its last answer.
             survey.api.require_life(requests[-1])
-            if not played.refusal:
+            if played.is_served:
                 survey.served[probe.name] = requests
         if is_proof(faults):
             fault = min(faults, key=lambda each: len(each.beside))
@@ -135,6 +135,10 @@ def _with_fault(survey: Survey, probe: Probe, verdict: str, reason: str, fault: 
     api = survey.api
 
     def shown(asked: Request) -> dict[str, Any]:
+        if asked.prompts[1:] and len(set(asked.prompts)) == 1:
+            # The same draws, in a request that is short enough to read.
+            options = asked.options | {"n": asked.answers}
+            asked = replace(asked, prompts=asked.prompts[:1], options=options)
         return {"route": asked.route, "body": asked.body(api.common)}
 
     options = {probe.name, *fault.request.options}

@@ -100,8 +100,6 @@ class Survey:
             alone = self._known[history]
             if alone.tokens != (token,) or not alone.text or "\ufffd" in alone.text:
                 break
-            if not path.text.startswith("".join(pieces) + alone.text):
-                break
             pieces.append(alone.text)
         return pieces
 

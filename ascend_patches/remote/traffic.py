@@ -36,6 +36,9 @@ class Traffic:
         ):
             raise Unusable(f"other traffic has arrived. {_HARM} Take the server out of service.")
 
+    def has_draft_tokens(self) -> bool:
+        return "spec_decode_num_drafts_total" in self._read()
+
     def watermarked_answers(self) -> float:
         return self._read('status="watermarked"').get("watermark_requests_total", 0)
 

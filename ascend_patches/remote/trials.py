@@ -34,6 +34,7 @@ class Round:
     trials: Sequence[Trial] = ()
     faults: list[Fault] = field(default_factory=list)
     refusal: str = ""
+    is_served: bool = True  # no request got an error
     shown: bool = False  # the option was seen to act
 
 
@@ -44,6 +45,7 @@ def unjudged(survey: Survey, asked: Request, answers: list[Answer]) -> None:
 def play(survey: Survey, trials: Sequence[Trial], clients: int = CLIENTS) -> Round:
     played, requests = Round(trials), [trial.request for trial in trials]
     for trial, outcome in zip(trials, survey.api.ask_all(requests, clients), strict=True):
+        played.is_served &= not isinstance(outcome, Failure)
         if isinstance(outcome, Failure) and outcome.is_refusal:
             played.refusal = outcome.error
         elif fault := _fault(survey, trial, outcome):

@@ -13,7 +13,8 @@ from ascend_patches.remote.trials import Fault, Round, Trial, play, unjudged
 
 _SEEDS, _ALONE = 28, 3
 _HOT = 2  # the highest temperature that every release takes; it shrinks the noise most
-LEAST_FLIPS = 0.03  # the share of seeded tokens that noise may change, on the quietest server
+_LEAST_FLIPS = 0.03  # the share of seeded tokens that noise may change, on the quietest server
+_QUIET = 0.01
 _RARE_FLIPS = 1e-4
 _NO_TOKEN = 10**7
 
@@ -42,12 +43,14 @@ def seed(survey: Survey) -> Round:
         got = f"{list(answers.pop())} for {_SEEDS} seeds"
         return Round(faults=[Fault(requests[0], "other tokens for another seed", got)])
     # Noise flips a draw about as often as it moves the shares, and `noise` is the worst seen.
-    odds = chance(len(faults), compared, 0, min(max(LEAST_FLIPS, survey.noise / _HOT / 2), 0.9))
+    odds = chance(len(faults), compared, 0, min(max(_LEAST_FLIPS, survey.noise / _HOT / 2), 0.9))
     if odds < _RARE_FLIPS:
         got = f"{faults[0].got}; {len(faults)} of {_SEEDS} seeds did not repeat"
         return Round(faults=[replace(faults[0], got=got)])
     trials = [Trial(asked, unjudged) for asked in requests[:2]]
-    return Round(trials, shown=odds == 1 and len(faults) <= _SEEDS * 3 // 4)
+    # A few flips prove nothing. Nor do they pass, on a server that has shown no noise.
+    is_noise = survey.noise > _QUIET and odds == 1 and len(faults) <= _SEEDS // 2
+    return Round(trials, shown=not faults or is_noise)
 
 
 def isolation(survey: Survey) -> Round:

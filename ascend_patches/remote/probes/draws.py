@@ -1,5 +1,6 @@
 """Options that shape random draws. The draws stay in the computed set, and their counts fit."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +10,7 @@ from ascend_patches.remote.messages import Answer, Request, Row, Tokens, request
 from ascend_patches.remote.survey import Survey, Untold
 from ascend_patches.remote.trials import Fault, Round, Trial, play
 
-DRAWS = 32
+DRAWS, _WITH_DRAFTS = 32, 384
 RARE = 1e-6  # a count fails if its chance is below this
 _UNLIKELY = 3e-3  # an option has acted if the counts would have no more chance without it
 JUDGED_ROWS = 8  # of one request: those that most of its answers went through
@@ -23,17 +24,25 @@ def _draw(survey: Survey, row: Row, options: Options) -> Draw:
     return Draw(row, {"temperature": 1} | options, survey.margin, survey.has_logprobs)
 
 
-def judge(survey: Survey, asked: Request, answers: list[Answer], rare: float = RARE) -> Fault | None:
+def judge(
+    survey: Survey, asked: Request, answers: list[Answer], rare: float = RARE
+) -> Fault | None:
     drawn: dict[Tokens, list[int]] = defaultdict(list)
     for answer in answers:
         for history, token in zip(answer.histories, answer.tokens, strict=True):
             drawn[history].append(token)
     histories = sorted(drawn, key=lambda each: -len(drawn[each]))[:JUDGED_ROWS]
+    prompt, excess = answers[0].prompt, 0.0
     for history, row in zip(histories, survey.rows(histories), strict=True):
-        if misfit := _draw(survey, row, asked.options).misfit(drawn[history], rare):
-            said = list(history[len(answers[0].prompt) :])
+        draw, said = _draw(survey, row, asked.options), list(history[len(prompt) :])
+        if misfit := draw.misfit(drawn[history], rare):
             where = f"after {said}" if said else "as the first token"
             return Fault(asked, f"{misfit[0]} {where}", misfit[1], history)
+        # Draft tokens that are accepted too readily show only in the sum of the later rows.
+        excess += draw.excess(drawn[history]) if said else 0
+    if excess > -math.log(rare):
+        expected = "after the first token, the best token as often as its logprob says"
+        return Fault(asked, expected, "the best token much more often", prompt)
     return None
 
 
@@ -76,10 +85,13 @@ def temperature(survey: Survey) -> Round:
         least, most = _draw(survey, row, options).share_of_best(1)
         return min(least, 1 - most)
 
-    trials = []
-    for value, worth, length in ((0.2, gain, 2), (0.6, evenness, 4), (1, evenness, 2)):
+    trials, draws = [], DRAWS * 3 // 2
+    plans = [(0.2, gain, 2, draws), (0.6, evenness, 3, draws), (1, evenness, 2, draws)]
+    if survey.api.traffic.has_draft_tokens():
+        plans[-1] = (1, evenness, 5, _WITH_DRAFTS)
+    for value, worth, length, times in plans:
         for history, options in _best(survey, [{"temperature": value}], worth):
-            asked = request(history, length, DRAWS * 3 // 2, **options)
+            asked = request(history, length, times, **options)
             trials.append(_trial(survey, "temperature", asked))
             break
     before = survey.api.traffic.watermarked_answers()

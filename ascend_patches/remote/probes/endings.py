@@ -84,7 +84,7 @@ def stop(survey: Survey) -> Round:
     trials: list[Trial] = []
     for path in survey.some_paths():
         pieces, place = survey.pieces(path), 1 + len(trials) % 3
-        if len(pieces) > place + 1 and len(trials) < 5:
+        if len(pieces) > place + 1 and path.text.startswith("".join(pieces)) and len(trials) < 5:
             stops = [pieces[place] + pieces[place + 1], pieces[place - 1][-1] + pieces[place]]
             options = {"stop": stops, "include_stop_str_in_output": len(trials) == 3}
             trials.append(_stop_trial(path, pieces, options))

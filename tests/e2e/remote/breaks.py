@@ -65,7 +65,9 @@ BREAKS = {
     "presence_penalty": _drop("presence_penalty"),
     "frequency_penalty": _drop("frequency_penalty"),
     "repetition_penalty": _change("repetition_penalty", lambda value: 1),
-    "mixes": _drop("logit_bias", lambda r: r.min_tokens or r.presence_penalty or r.allowed_token_ids),
+    "mixes": _drop(
+        "logit_bias", lambda r: r.min_tokens or r.presence_penalty or r.allowed_token_ids
+    ),
     "structured_outputs": _unset("structured_outputs"),
     "prompt_logprobs": _change("prompt_logprobs", lambda count: 0),
     "isolation": _leak,

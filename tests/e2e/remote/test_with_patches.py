@@ -43,7 +43,9 @@ def test_every_option_is_right(server):
 
 def test_a_mode_other_than_the_stated_one_is_wrong(server):
     findings = check(server.url, logprobs_mode="raw_logprobs", names=["logprobs_mode"], seed=0)
-    assert [each.option for each in findings.results if each.verdict == "wrong"] == ["logprobs_mode"]
+    assert [each.option for each in findings.results if each.verdict == "wrong"] == [
+        "logprobs_mode"
+    ]
 
 
 def test_it_refuses_a_server_that_is_answering_another_client(server):

@@ -75,7 +75,9 @@ class _Handler(BaseHTTPRequestHandler):
             for header in headers:
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write((content if isinstance(content, str) else json.dumps(content)).encode())
+            self.wfile.write(
+                (content if isinstance(content, str) else json.dumps(content)).encode()
+            )
 
     do_POST = do_GET
 

@@ -69,7 +69,13 @@ def test_a_right_server_passes_with_a_progress_bar(verify, fake):
 
 def test_no_request_leaves_an_option_to_the_models_generation_config(verify, fake):
     verify("--model", "adapter", url=f"{fake.url}/v1/")
-    neutral = {"temperature": 0, "top_k": 0, "top_p": 1, "repetition_penalty": 1, "model": "adapter"}
+    neutral = {
+        "temperature": 0,
+        "top_k": 0,
+        "top_p": 1,
+        "repetition_penalty": 1,
+        "model": "adapter",
+    }
     bodies = [body for route, body, _ in fake.heard if route == "/v1/completions"]
     assert bodies
     assert all(body.items() >= neutral.items() for body in bodies)
