@@ -20,6 +20,7 @@ class Probe:
     patches: tuple[str, ...] = ()
     # For a field that only some releases have: the routes that can be used.
     routes: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()  # other options that it sets, whose patches are beside the point
 
 
 _BEST = "each token is the best once the option has acted"
@@ -61,7 +62,6 @@ PROBES = (
     Probe("temperature", draws.temperature, "the counts of the draws fit", patches=_SHARDS),
     Probe("n", draws.n, "as many answers come, each drawn by itself", _DRAWN),
     Probe("min_p", draws.filtered("min_p"), _FIT, _DRAWN),
-    Probe("seed", crowds.seed, "a seed repeats, alone and in a crowd; two differ", _DRAWN),
     Probe(
         "watermarking",
         draws.watermarking,
@@ -74,6 +74,7 @@ PROBES = (
     Probe("top_p", draws.filtered("top_p"), _FIT, _DRAWN),
     Probe("top_k_with_top_p", draws.filtered("top_k", "top_p"), _FIT, ("top_k", "top_p")),
     _greedy("allowed_token_ids", *_SHARDS),
+    Probe("seed", crowds.seed, "a seed repeats, alone and in a crowd; two differ", _DRAWN, tools=("allowed_token_ids",)),
     Probe("logprobs", logprobs.values, "they agree with each other", (), _SHARDS),
     Probe("logprobs_mode", logprobs.mode, "they are {mode}", ("logprobs", "temperature")),
     Probe(

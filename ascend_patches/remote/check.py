@@ -141,9 +141,9 @@ def _with_fault(survey: Survey, probe: Probe, verdict: str, reason: str, fault: 
             asked = replace(asked, prompts=asked.prompts[:1], options=options)
         return {"route": asked.route, "body": asked.body(api.common)}
 
-    options = {probe.name, *fault.request.options}
+    options = {probe.name, *fault.request.options} - set(probe.tools)
     if probe.name != "temperature":
-        options.discard("temperature")  # it was found right, or is beside the point
+        options.discard("temperature")  # every random request sets it
     beside = list({repr(each): each for each in fault.beside}.values())[:_BESIDE]
     return Result(
         probe.name,

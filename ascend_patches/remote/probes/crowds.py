@@ -22,8 +22,12 @@ _NO_TOKEN = 10**7
 def seed(survey: Survey) -> Round:
     """Each seed runs twice, in another row and beside others. Noise may change a few tokens."""
     rng, prompt = survey.rng, open_prompt(survey)
+    # Some samplers walk along the summed shares, where noise moves most draws from a whole
+    # vocabulary. Among four tokens it moves few. The last of a row are about equally likely.
+    few = sorted(list(survey.rows([prompt])[0])[-4:])
+    options = {"temperature": _HOT, "allowed_token_ids": few, "ignore_eos": True}
     requests = [
-        request(prompt, rng.randint(3, 8), temperature=_HOT, seed=number, ignore_eos=True)
+        request(prompt, rng.randint(3, 9), seed=number, **options)
         for number in rng.sample(range(2**31), _SEEDS)
     ]
     first = survey.api.ask_all(requests[:_ALONE], 1) + survey.api.ask_all(requests[_ALONE:])
@@ -32,6 +36,8 @@ def seed(survey: Survey) -> Round:
     for asked, one, other in zip(requests, first, second, strict=True):
         if isinstance(one, Failure) or isinstance(other, Failure):
             return play(survey, [Trial(asked, unjudged)])
+        if not {*one[0].tokens, *other[0].tokens} <= set(few):
+            raise Untold("it builds on allowed_token_ids, which the server does not keep to")
         same = [a == b for a, b in zip(one[0].tokens, other[0].tokens, strict=False)]
         compared += same.index(False) + 1 if False in same else len(same)
         answers.add(one[0].tokens[:3])

@@ -82,7 +82,10 @@ def ignore_eos(survey: Survey) -> Round:
 def stop(survey: Survey) -> Round:
     """A stop string spans two tokens. A later one, which draft tokens reach too, is named first."""
     trials: list[Trial] = []
-    for path in survey.some_paths():
+    paths = survey.some_paths()
+    # An answer that goes on repeating its prompt gets n-gram draft tokens from the start.
+    looping = min(paths, key=lambda path: len(set(path.tokens[-6:])))
+    for path in survey.plain(request(looping.prompt + looping.tokens, 5)) + paths:
         pieces, place = survey.pieces(path), 1 + len(trials) % 3
         if len(pieces) > place + 1 and path.text.startswith("".join(pieces)) and len(trials) < 5:
             stops = [pieces[place] + pieces[place + 1], pieces[place - 1][-1] + pieces[place]]

@@ -150,9 +150,11 @@ def mixes(survey: Survey) -> Round:
     options, trials = [name for name in _MIXED if name in survey.right], []
     if len(options) < 2:
         raise Untold("fewer than two of the options that it mixes were found right")
-    for path in survey.some_paths()[:5]:
-        mix: Options = {}
-        for option in survey.rng.sample(options, min(len(options), 3)):
-            mix |= OPTIONS[option](survey, path, survey.rng.randrange(min(len(path.tokens), 4)))
-        trials.append(Trial(request(path.prompt, 6, **mix), judge, bool))
+    for option, path in zip(options, survey.some_paths(), strict=False):
+        # Each option is set so that it changes the answer which another option gives.
+        other = survey.rng.choice([each for each in options if each != option])
+        mix = OPTIONS[other](survey, path, min(4, len(path.tokens) - 1))
+        base = survey.plain(request(path.prompt, 5, **mix))[0]
+        mix |= OPTIONS[option](survey, base, len(base.tokens) // 2)
+        trials.append(_trial(survey, option, request(path.prompt, 6, **mix)))
     return play(survey, trials)

@@ -22,6 +22,11 @@ def _is_long(request):
     return request.max_tokens > 1
 
 
+def _has_another_option(request):
+    names = ("min_tokens", "allowed_token_ids", "presence_penalty", "frequency_penalty")
+    return any(getattr(request, name) for name in names)
+
+
 def _draw_at_random(request):
     if _is_long(request):
         request.temperature = request.temperature or 1.5
@@ -66,7 +71,7 @@ BREAKS = {
     "frequency_penalty": _drop("frequency_penalty"),
     "repetition_penalty": _change("repetition_penalty", lambda value: 1),
     "mixes": _drop(
-        "logit_bias", lambda r: r.min_tokens or r.presence_penalty or r.allowed_token_ids
+        "logit_bias", _has_another_option
     ),
     "structured_outputs": _unset("structured_outputs"),
     "prompt_logprobs": _change("prompt_logprobs", lambda count: 0),

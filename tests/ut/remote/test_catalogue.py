@@ -35,8 +35,8 @@ def test_the_options_that_kill_an_engine_in_the_table_go_last():
     table = (DOCS / "sampling-options.md").read_text()
     killers = set(re.findall(r"^\| `(\w+)`.*\*\*crash", table, re.MULTILINE)) & set(NAMES)
     first = min(map(NAMES.index, killers))
-    made_of_killers = {"top_k_with_top_p", "logprobs_mode", "mixes", "isolation", "odd_requests"}
-    assert set(NAMES[first:]) - killers <= made_of_killers
+    use_killers = {"top_k_with_top_p", "seed", "logprobs_mode", "mixes", "isolation"}
+    assert set(NAMES[first:-1]) - killers <= use_killers
     assert NAMES[-1] == "odd_requests"
 
 
