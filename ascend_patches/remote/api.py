@@ -48,7 +48,7 @@ class Api:
         self.vllm = _version(connection)
         self.traffic = Traffic(connection, is_idle)
         self.common: dict[str, Any] = {"model": self.model}
-        self.requests = self.answers = 0
+        self.requests = self._answers = self._new_refusals = 0
         self._counting = threading.Lock()
         self._offered: dict[tuple[str, str], bool] = {}
         if isinstance(hello := self._send(_HELLO), Failure):
@@ -85,12 +85,13 @@ class Api:
     def require_life(self, last: Request) -> None:
         """`last` takes the blame."""
         reply = self.connection.send(COMPLETIONS, _HELLO.body(self.common))
-        self._count(answers=reply.status == 200)
+        self._count(_HELLO, reply.status)
         if reply.status in (0, *_REFUSALS) or reply.status >= _FAILURE:
             raise Died(last, self.connection.error_in(reply))
 
     def require_no_traffic(self) -> None:
-        self.traffic.require_only(self.answers)
+        self.traffic.require_only(self._answers, self._new_refusals)
+        self._new_refusals = 0
 
     def offers(self, option: str, route: str = COMPLETIONS) -> bool:
         """vLLM ignores a field that it does not know, and names one that has the wrong type."""
@@ -111,7 +112,7 @@ class Api:
 
     def _send(self, asked: Request) -> Outcome:
         reply = self.connection.send(asked.route, asked.body(self.common))
-        self._count(0 if reply.status in _REFUSALS else asked.answers)
+        self._count(asked, reply.status)
         is_html = reply.text.lstrip().startswith("<")
         if reply.status in (*_REFUSALS, _FAILURE) and not is_html:
             return Failure(reply.status in _REFUSALS, self.connection.error_in(reply))
@@ -122,10 +123,13 @@ class Api:
             pass
         raise self.connection.unusable(asked.route, reply)
 
-    def _count(self, answers: int) -> None:
+    def _count(self, asked: Request, status: int) -> None:
         with self._counting:
             self.requests += 1
-            self.answers += answers
+            if status in _REFUSALS:
+                self._new_refusals += asked.answers
+            else:
+                self._answers += asked.answers
 
 
 def _model(connection: Connection, named: str | None) -> str:

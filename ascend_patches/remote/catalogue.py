@@ -74,7 +74,13 @@ PROBES = (
     Probe("top_p", draws.filtered("top_p"), _FIT, _DRAWN),
     Probe("top_k_with_top_p", draws.filtered("top_k", "top_p"), _FIT, ("top_k", "top_p")),
     _greedy("allowed_token_ids", *_SHARDS),
-    Probe("seed", crowds.seed, "a seed repeats, alone and in a crowd; two differ", _DRAWN, tools=("allowed_token_ids",)),
+    Probe(
+        "seed",
+        crowds.seed,
+        "a seed repeats, alone and in a crowd; two differ",
+        _DRAWN,
+        tools=("allowed_token_ids",),
+    ),
     Probe("logprobs", logprobs.values, "they agree with each other", (), _SHARDS),
     Probe("logprobs_mode", logprobs.mode, "they are {mode}", ("logprobs", "temperature")),
     Probe(

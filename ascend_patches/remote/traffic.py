@@ -29,12 +29,15 @@ class Traffic:
                 f"{_HARM} Take it out of service, and then add --idle."
             )
 
-    def require_only(self, our_answers: int) -> None:
+    def require_only(self, answers: int, new_refusals: int) -> None:
+        """Ours in all. A request that the engine refused late has been counted as an answer."""
+        if self._started is None:
+            return
         # A server that has just died shows no metrics. The next request will find that out.
-        if self._started is not None and (
-            self._read().get(_STARTED, 0) - self._started > our_answers
-        ):
+        unknown = self._read().get(_STARTED, 0) - self._started - answers
+        if unknown > new_refusals:
             raise Unusable(f"other traffic has arrived. {_HARM} Take the server out of service.")
+        self._started += max(unknown, 0)
 
     def has_draft_tokens(self) -> bool:
         return "spec_decode_num_drafts_total" in self._read()

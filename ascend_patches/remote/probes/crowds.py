@@ -25,7 +25,7 @@ def seed(survey: Survey) -> Round:
     # Some samplers walk along the summed shares, where noise moves most draws from a whole
     # vocabulary. Among four tokens it moves few. The last of a row are about equally likely.
     few = sorted(list(survey.rows([prompt])[0])[-4:])
-    options = {"temperature": _HOT, "allowed_token_ids": few, "ignore_eos": True}
+    options: dict[str, Any] = {"temperature": _HOT, "allowed_token_ids": few, "ignore_eos": True}
     requests = [
         request(prompt, rng.randint(3, 9), seed=number, **options)
         for number in rng.sample(range(2**31), _SEEDS)

@@ -142,7 +142,7 @@ def one_option(option: str) -> Callable[[Survey], Round]:
 
 def _just_long_enough(path: Answer, place: int) -> Trial:
     stop = path.tokens[min(place, len(path.tokens) - 1)]
-    options = {"min_tokens": path.tokens.index(stop), "stop_token_ids": [stop]}
+    options: Options = {"min_tokens": path.tokens.index(stop), "stop_token_ids": [stop]}
     return Trial(request(path.prompt, place + 3, **options), judge)
 
 

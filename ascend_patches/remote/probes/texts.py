@@ -69,9 +69,10 @@ def structured_outputs(survey: Survey) -> Round:
         if not isinstance(chat, Failure) and chat[0].has_reasoning:
             raise Untold("a grammar holds after the thinking, and no </think> token ends that")
     words = sorted({w for path in paths for w in re.findall("[A-Za-z0-9]{2,4}", path.text)})
+    words = list(filter(survey.api.tokenize, survey.rng.sample(words, min(len(words), 8))))
     if len(words) < 4:
         raise Untold("the model's answers hold too few words to make a grammar of")
-    a, b, c, d = survey.rng.sample(words, 4)
+    a, b, c, d = words[:4]
     sentences = [a + b, c + d + a]
     forms: list[tuple[dict[str, object], list[str]]] = [
         ({"choice": sentences}, sentences),

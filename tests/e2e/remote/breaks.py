@@ -70,9 +70,7 @@ BREAKS = {
     "presence_penalty": _drop("presence_penalty"),
     "frequency_penalty": _drop("frequency_penalty"),
     "repetition_penalty": _change("repetition_penalty", lambda value: 1),
-    "mixes": _drop(
-        "logit_bias", _has_another_option
-    ),
+    "mixes": _drop("logit_bias", _has_another_option),
     "structured_outputs": _unset("structured_outputs"),
     "prompt_logprobs": _change("prompt_logprobs", lambda count: 0),
     "isolation": _leak,

@@ -67,8 +67,9 @@ def test_a_broken_option_is_named(server, option):
     others = {"isolation": ["allowed_token_ids"], "mixes": ["logit_bias", "min_tokens"]}
     with switched_on(server, "broken", option):
         results = server.results(option, *others.get(option, ()))
+    leaked = others["isolation"] if option == "isolation" else ()
     assert results[option].verdict == "wrong"
-    assert having(results, "wrong", "crash").keys() <= {option, "allowed_token_ids"}
+    assert having(results, "wrong", "crash").keys() <= {option, *leaked}
 
 
 @matrix

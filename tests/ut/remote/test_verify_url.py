@@ -201,6 +201,14 @@ def test_a_proxy_that_steps_in_halfway_is_no_fault_of_the_server(verify, fake, r
     assert words in message
 
 
+def test_ctrl_c_keeps_the_verdicts_so_far(verify, fake, waits):
+    from_stop_ids_on(fake, lambda *_: (429, ""))
+    waits.side_effect = [None, *[KeyboardInterrupt] * 9]
+    code, report, _ = verify("--json")
+    assert (code, verdicts(report)) == (2, ["right", "right", "could not tell"])
+    assert report["stopped"] == "it was interrupted."
+
+
 def test_it_contacts_only_the_given_address(verify, fake, bare):
     with Fake().serving() as other:
         names = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
@@ -231,6 +239,17 @@ def test_it_stops_when_one_request_of_another_client_arrives(verify, fake):
     assert (code, verdicts(report)) == (2, ["right", "right", "could not tell", "could not tell"])
     assert "other traffic has arrived" in report["stopped"]
     assert not any("ignore_eos" in body for _, body, _ in fake.heard)
+
+
+def test_a_request_that_the_engine_refuses_late_is_not_taken_for_other_traffic(verify, fake):
+    def refuse_late(route, body):
+        if "stop_token_ids" in body:
+            fake.answer(route, body)
+            return error(400, "No token is left.")
+
+    fake.instead = refuse_late
+    code, report, _ = verify("--json", probes=[*FIRST, "stop"])
+    assert (code, report["stopped"], verdicts(report)[2]) == (0, None, "refused")
 
 
 def test_it_asks_for_idle_where_it_cannot_see_the_traffic(verify, fake):
