@@ -1,6 +1,7 @@
 """`ascend-patches verify --url`."""
 
 import argparse
+import itertools
 import json
 import shlex
 import sys
@@ -9,6 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ascend_patches.cli.report import Report, table
+from ascend_patches.remote.catalogue import selected
 from ascend_patches.remote.check import Findings, Result, check
 from ascend_patches.remote.connection import KEY
 
@@ -34,13 +36,17 @@ def _text(findings: Findings, counts: Counter[str]) -> str:
     ]
     if findings.not_offered:
         parts.append(f"This server's API does not have {', '.join(findings.not_offered)}.")
-    if counts["crash"]:
-        verdicts = [result.verdict for result in findings.results]
-        if rest := [result.option for result in findings.results[verdicts.index("crash") + 1 :]]:
-            command = shlex.join(["ascend-patches", "verify", "--url", server["url"], *rest])
-            parts.append(f"To check the rest, start the server again and run:\n  {command}")
+    if rest := _after_the_crash(findings.results):
+        command = shlex.join(["ascend-patches", "verify", "--url", server["url"], *rest])
+        parts.append(f"To check the rest, start the server again and run:\n  {command}")
     parts.append(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
     return "\n\n".join(parts)
+
+
+def _after_the_crash(results: list[Result]) -> list[str]:
+    """Less those that build on the probe that killed the server, which would run again."""
+    later = [r.option for r in itertools.dropwhile(lambda r: r.verdict != "crash", results)]
+    return [name for name in later if later[0] not in (probe.name for probe in selected([name]))]
 
 
 def _details(result: Result, url: str) -> str:

@@ -139,6 +139,7 @@ def _with_fault(survey: Survey, probe: Probe, verdict: str, reason: str, fault: 
             # The same draws, in a request that is short enough to read.
             options = asked.options | {"n": asked.answers}
             asked = replace(asked, prompts=asked.prompts[:1], options=options)
+        asked = replace(asked, prompts=asked.prompts[:_BESIDE])  # a batch of the reference is long
         return {"route": asked.route, "body": asked.body(api.common)}
 
     options = {probe.name, *fault.request.options} - set(probe.tools)

@@ -37,7 +37,7 @@ CELLS = [
     cell("0.23", "sync", "seed", more=ASYNC_NOISE, name="early-noise"),
     cell("0.26", "processed-logits", "logprobs_mode logprob_token_ids"),
     cell("0.26", "sync", crash="top_k", more="--model-runner=v2", name="v2", chip="910b"),
-    cell("0.26", "sync", "logit_bias", more=REDUCE, name="reduce"),
+    cell("0.26", "sync", crash="greedy", more=REDUCE, name="reduce"),
     cell(
         "0.35",
         "async",

@@ -139,12 +139,12 @@ def test_a_server_with_no_logprobs_is_checked_as_far_as_it_can_be(verify, fake):
 )
 def test_a_server_that_dies_halfway_keeps_the_verdicts_so_far(verify, fake, death):
     from_stop_ids_on(fake, lambda *_: death)
-    code, text, message = verify(probes=[*FIRST, "ignore_eos"])
+    code, text, message = verify(probes=[*FIRST, "ignore_eos", "min_tokens"])
     assert code == 1
     assert "the server died during the probe of stop_token_ids" in message
-    assert text.endswith("2 right, 1 crash, 1 could not tell\n")
+    assert text.endswith("2 right, 2 could not tell, 1 crash\n")
     assert '"stop_token_ids":[' in text
-    assert f"ascend-patches verify --url {fake.url} ignore_eos\n" in text
+    assert f"ascend-patches verify --url {fake.url} ignore_eos\n" in text  # not min_tokens
 
 
 def test_no_server(verify):
@@ -248,7 +248,7 @@ def test_a_request_that_the_engine_refuses_late_is_not_taken_for_other_traffic(v
             return error(400, "No token is left.")
 
     fake.instead = refuse_late
-    code, report, _ = verify("--json", probes=[*FIRST, "stop"])
+    code, report, _ = verify("--json")
     assert (code, report["stopped"], verdicts(report)[2]) == (0, None, "refused")
 
 
