@@ -198,7 +198,8 @@ def _milliseconds(name: str, *figures: dict[str, float]) -> str:
 def tokens(device: torch.device) -> Results:
     among = _among(*PEERS, *OURS)
     _header(
-        "Milliseconds from the start of the model's step until the host has the tokens.",
+        "Milliseconds from the start of the model's step until the host has the tokens, and in "
+        "brackets the part of that which is not the model's.",
         *("model, requests", "traffic", "model alone", *among),
     )
     for model, requests in product(MODELS, _sizes(16, 256)):
@@ -208,7 +209,7 @@ def tokens(device: torch.device) -> Results:
                 f"{model}, {requests}",
                 f"{result['runner']} {result['mix']}",
                 _milliseconds("model", *timed),
-                *(_milliseconds("token", own) for own in timed),
+                *(f"{_milliseconds('token', own)} ({_milliseconds('rest', own)})" for own in timed),
             )
             yield result
 

@@ -150,14 +150,25 @@ class _Run:
         }
 
     def after_the_model(self) -> dict[str, float]:
-        """From the model's start until the host has the tokens."""
+        """From the model's start until the host has the tokens.
+
+        The model's own time drifts by more than a sampler takes, so each step also gives the rest.
+        """
         assert self.forward
         added = self.own.seconds_in(self.traffic.join, self.traffic.next_step())
         synchronize(self.device)
+        on_gpu = self.device.type == "cuda"
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(2 * on_gpu)]
         started = time.perf_counter()
+        for mark in marks[:1]:
+            mark.record()
         self.forward()
+        for mark in marks[1:]:
+            mark.record()
         self.traffic.step().sampled_token_ids.cpu()
-        return {"token": (time.perf_counter() - started + added) * 1e6}
+        token = (time.perf_counter() - started + added) * 1e6
+        model = marks[0].elapsed_time(marks[1]) * 1e3 if on_gpu else 0
+        return {"token": token, "rest": token - model}
 
     def model_alone(self) -> dict[str, float]:
         assert self.forward
