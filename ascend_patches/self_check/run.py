@@ -95,9 +95,7 @@ def _follow(manager: Manager, patch: Patch, verdict: Verdict) -> None:
         manager.end(patch.id, "failed", message)
         manager.lose(patch.id, f"in its self-check, {verdict.failure}")
     if verdict.failure:
-        manager.notices.complain(
-            f"{message}. Please report it, with `ascend-patches verify --json`."
-        )
+        manager.notices.complain(f"{message}. Please report it, with `ascend-patches report`.")
     else:
         runtime.logger.info("ascend_patches: %s.", message)
     # A patch that is only slower keeps its bookkeeping, which must not launch a faulty kernel.

@@ -80,7 +80,7 @@ def _faults(
     if logprobs and not faults:
         own = (said, float(logprobs["scores"][0]), int(logprobs["rank"]), mode)
         meant = _processed(edited, options) if rows.is_processed(mode) else [logprobs["raw"]]
-        faults += not any(reference.logprob_is_right(logits, *own) for logits in meant)
+        faults += not reference.logprob_is_right(list(meant), *own)
     return faults
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ascend_patches.features.step import audit, handing_back, rows
-from ascend_patches.harness import scenarios, traffic
+from ascend_patches.harness import scenarios, traffic, worker
 from ascend_patches.harness.checks import REPEATS, Case, Check, Model, Workload, float_dtypes
 from ascend_patches.harness.driver import Driver
 from ascend_patches.harness.request import Request
@@ -51,6 +51,8 @@ def compare(
     for request, best in zip(requests, bests, strict=True):
         request.output, request.drafts = best[-1:], best[:-1]
         request.logprobs = None if drafts else request.logprobs
+        # vLLM's own noise needs a GPU.
+        request.seed = request.seed if worker.is_ascend() or device.type == "cuda" else None
     driver: Any = kind(requests, vocab, device)
     # Some faults of the chip show only after several launches.
     repeats = 1 if device.type == "cpu" else REPEATS

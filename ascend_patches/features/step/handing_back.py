@@ -42,7 +42,6 @@ _KNOWN = frozenset(
         "top_k",
         "is_processed_logprobs_mode",
         "is_logits_logprobs_mode",
-        "fly_window_size",
         "fly_entropy_threshold",
         "fly_entropy_top_k",
         "compute_nans",

@@ -1,5 +1,7 @@
 """The right answer, in fp64."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -83,9 +85,11 @@ def _near(weights: Tensor, uniform: float) -> list[int]:
     return places
 
 
-def logprob_is_right(logits: Tensor, token: int, score: float, rank: int, mode: str) -> bool:
-    """`logits` are those that the mode means: the model's, or the filtered ones."""
-    row = _banned_for_nan(logits)
-    scores = row.log_softmax(0) if mode.endswith("logprobs") else row
-    least, most = ((row >= row[token] + gap).sum() for gap in (1e-5, -1e-5))
-    return bool(abs(scores[token] - score) <= 1e-3 * (1 + abs(score)) and least <= rank <= most)
+def logprob_is_right(meant: list[Tensor], token: int, score: float, rank: int, mode: str) -> bool:
+    """`meant` holds the model's logits, or the filtered ones with each edge that is near."""
+    rows = _banned_for_nan(torch.stack(meant))
+    scores = (rows.log_softmax(1) if mode.endswith("logprobs") else rows)[:, token].tolist()
+    own = rows[:, token].max()
+    least, most = (rows >= own).sum(1).min(), (rows >= own - 1e-5).sum(1).max()
+    is_near = any(math.isclose(each, score, rel_tol=1e-3, abs_tol=1e-3) for each in scores)
+    return is_near and bool(least <= rank <= most)

@@ -1,6 +1,7 @@
 """The V1 samplers' entries."""
 
 import dataclasses
+import operator
 import weakref
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -104,15 +105,10 @@ class _Step:
         self.batch = origin and origin.batch()
         if origin is None or self.batch is None:
             return handing_back.BATCH
-        self.requests, self.uses_kernels = (
-            self.batch.num_reqs,
-            rows.uses_kernels(self.batch.vocab_size),
-        )
-        # The torch back end has the options from the host.
-        if not self.uses_kernels and list(map(id, origin.options)) != list(
-            map(id, _tensors_of(metadata))
-        ):
+        # The torch back end and the audit have the options from the host.
+        if any(map(operator.is_not, origin.options, _tensors_of(metadata))):
             return handing_back.BATCH
+        self.requests = self.batch.num_reqs
         if getattr(metadata, "logprob_token_ids", None):
             return handing_back.LOGPROBS
         for processor in metadata.logitsprocs.all:
@@ -146,7 +142,7 @@ class _Step:
         seeded_rows = None if self.seeded is None else self.rows_of(self.seeded)
         scored_rows = count is not None if scored is None else self.rows_of(scored)
         drawn: rows.Rows
-        if self.uses_kernels:
+        if rows.uses_kernels(batch.vocab_size):
             marks = self._marks(scored, seeded_rows)
             drawn = self._for_kernels(marks, seeded_rows, scored_rows)
             if is_edited:

@@ -19,7 +19,7 @@ _KERNELS, _LAUNCH = f"{__package__}.kernels", "ascend_patches.device.launch"
 _BLOCK, _TILE, _EDITED_TILE = 1024, 4096, 2048
 # On a GPU. The longer a program's passes over its row, the more it takes.
 _WARPS = {"describe_v1": 1, "describe_v2": 1, "accept": 1, "keep": 8, "score": 16}
-_DEEPEST_AUDIT = 16
+_MOST_DRAFTS = 128  # as in vLLM
 
 
 class Penalties(NamedTuple):
@@ -126,14 +126,15 @@ class KernelRows(Rows):
             logits = torch.where(source < 0, logits, _row_at(self.edited, source))
         if self.penalties:
             counts, words = (_row_at(table, slot) for table in self.penalties)
-            ids = torch.arange(len(logits), dtype=torch.int32, device=logits.device)
-            for back in range(1, min(row, _DEEPEST_AUDIT) + 1):
-                draft = self.table[row - back, columns.DRAFT].int()
-                counts = counts + ((ids == draft) & (about[columns.DEPTH] >= back))
-            (bits,) = upload_all(ids.device, np.int32(1) << np.arange(32, dtype=np.int32))
-            seen = ((words[:, None] & bits).flatten()[: len(ids)] != 0) | (counts != 0)
+            drafts = self.table[max(row - _MOST_DRAFTS, 0) : row, columns.DRAFT]
+            back = torch.arange(len(drafts), 0, -1, dtype=torch.float32, device=logits.device)
+            counts, follows = counts.float(), (back <= about[columns.DEPTH]) & (drafts >= 0)
+            if row:
+                counts.index_add_(0, drafts.clamp(0, len(logits) - 1).int(), follows.float())
+            (bits,) = upload_all(logits.device, np.int32(1) << np.arange(32, dtype=np.int32))
+            seen = ((words[:, None] & bits).flatten()[: len(logits)] != 0) | (counts != 0)
             strengths = about[columns.REPETITION : columns.PRESENCE + 1]
-            logits = penalise(logits, counts.float(), seen & (slot >= 0), *strengths)
+            logits = penalise(logits, counts, seen & (slot >= 0), *strengths)
         return logits, about[:2]
 
     def _scan(self, reading: tuple[Any, ...], draws: bool, scores: bool) -> None:

@@ -18,15 +18,16 @@ class _Holder:
     """
 
     def __init__(self, markers: Markers) -> None:
-        self._markers, self._budgets = markers, dict[int, Budget]()
+        # Under the name that vLLM's has, where the step looks for the rows to edit.
+        self._markers, self._state = markers, dict[int, Budget]()
 
     def has_tracked_requests(self) -> bool:
-        return bool(self._budgets)
+        return bool(self._state)
 
     def sync_batch(self, batch_update: Any) -> None:
         from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
-        process_dict_updates(self._budgets, batch_update, self._budget_of)
+        process_dict_updates(self._state, batch_update, self._budget_of)
 
     def update_state(self, *args: Any, **kwargs: Any) -> None:
         """Each budget reads its request's output for itself."""
@@ -34,7 +35,7 @@ class _Holder:
     def apply_to_logits(
         self, logits: Tensor, predict_bonus_token: bool, spec_token_ids: Sequence[list[int]]
     ) -> Tensor:
-        budgets, drafts = self._budgets.items(), spec_token_ids
+        budgets, drafts = self._state.items(), spec_token_ids
         if predict_bonus_token or not any(drafts):
             due = {row: budget.due_after(drafts[row]) for row, budget in budgets}
         else:

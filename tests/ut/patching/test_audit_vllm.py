@@ -19,7 +19,9 @@ from tests.support.samplers import BAD_WORDS, PENALTIES, record_of
 pytestmark = pytest.mark.vllm(">=0.18,!=0.23.*")
 VOCAB = 64
 ONLY_RANK = SimpleNamespace(
-    vllm_config=SimpleNamespace(parallel_config=SimpleNamespace(world_size=1))
+    vllm_config=SimpleNamespace(
+        parallel_config=SimpleNamespace(world_size=1, distributed_executor_backend="uni")
+    )
 )
 
 

@@ -109,7 +109,7 @@ def draw(
                     VOCAB, BLOCK,
                 )  # fmt: skip
             masses = figures(stats, row, MASSES, VOCAB, BLOCK, BLOCKS)
-            is_known = (masses > 0) & (floor <= LOWEST)
+            is_known = tl.where(floor > LOWEST, 0.0, masses) > 0
             token = _by_tries(
                 raw, wide, said, bits, about, edits, maxima,
                 tl.where(is_known, masses * tl.exp((maxima - top) * scale), 0.0),

@@ -210,6 +210,12 @@ def test_the_audit_reports_a_wrong_logprob_and_a_wrongly_filtered_seeded_row(bac
     assert objections() == [1]
 
 
+def test_a_logprob_of_minus_infinity_is_right_only_for_a_banned_token():
+    row = torch.tensor([0.0, -torch.inf])
+    assert reference.logprob_is_right([row], 1, -torch.inf, 2, "raw_logprobs")
+    assert not reference.logprob_is_right([row], 0, -torch.inf, 1, "raw_logprobs")
+
+
 @KERNELS_ONLY
 @pytest.mark.parametrize("garbage", [-3e9, -1, 5000, 3e9, float("nan")])
 def test_a_wrong_table_cannot_lead_a_kernel_outside_its_tensors(backend, garbage):

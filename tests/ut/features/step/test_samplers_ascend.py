@@ -397,3 +397,23 @@ def verdict_at(runner, vocab, spoiled):
 @pytest.mark.parametrize(("runner", "profile"), PATHS[::2])
 def test_the_self_check_names_what_serves(runner, profile, vocab, spoiled, verdict):
     assert on_patched_host(profile, verdict_at, runner, vocab, spoiled).startswith(verdict)
+
+
+def with_a_thinking_budget(drafts):
+    from ascend_patches.features.thinking import ops, v1
+
+    serve_short_rows()
+    v1._markers = lambda: ops.Markers([5], [6])
+    requests = [
+        Request([9], [0], [1] * drafts, **CHAT),
+        Request([5], [1, 1], [0] * drafts, thinking_token_budget=2),
+    ]
+    driver = DRIVERS["v1"](requests, VOCAB)
+    return driver.sample(torch.zeros(driver.step_rows, VOCAB))[1], runtime.calls["v1_step"]
+
+
+@pytest.mark.vllm(">=0.23")
+@pytest.mark.parametrize("drafts", [0, 1])
+@pytest.mark.parametrize(("runner", "profile"), PATHS[:2])
+def test_a_thinking_budget_acts_in_our_step(runner, profile, drafts):
+    assert on_patched_host(profile, with_a_thinking_budget, drafts) == ([6], 1)
