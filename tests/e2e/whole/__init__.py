@@ -1,1 +1,1 @@
-"""What a client sees through `vllm serve`. See "Whole answers" in docs/testbed.md."""
+"""What a client sees through `vllm serve`. See "Whole answers" in docs/suites.md."""

@@ -1,6 +1,6 @@
 """Constructs that compile for Ascend, and are known to hang or to be wrong on the chip.
 
-docs/evidence.md gives the source of each.
+docs/architecture.md gives the source of each.
 """
 
 import re

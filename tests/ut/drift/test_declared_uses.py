@@ -40,7 +40,7 @@ def hook(original: Any, self: Any, logits: Tensor, rows: Ours) -> Any:
 
 @pytest.mark.parametrize("patch_id", PATCHES)
 def test_a_patch_declares_every_upstream_name_that_it_reads(patch_id):
-    assert undeclared(PATCHES[patch_id]) == {}, "add these to its `uses`: see docs/upgrading.md"
+    assert undeclared(PATCHES[patch_id]) == {}, "add these to its `uses`: docs/adding-a-patch.md"
 
 
 def test_a_name_left_out_of_the_registry_is_caught():
