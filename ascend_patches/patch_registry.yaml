@@ -1935,7 +1935,7 @@ patches:
     upstream: https://github.com/vllm-project/vllm/blob/v0.23.0/vllm/v1/sample/logits_processor/__init__.py
     remove_when: vLLM 0.35 is the oldest in use.
     restart: It acts in the front end, and changes how the V1 runner's logits processors are built.
-    notes: vLLM 0.14 to 0.16 go on refusing both. A batch with either takes the release's own step.
+    notes: vLLM 0.14 to 0.16 go on refusing both.
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip: [v1_is_gone, ascend_v1_is_gone]
