@@ -1,6 +1,8 @@
 """Small tensor chores that the operations share."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from ascend_patches.core import runtime
 from ascend_patches.errors import PatchError
 
 _Array = np.ndarray[Any, Any]
-# `put_columns` takes about this many launches over a large vocabulary.
+# Up to so many writes cost less than the copies of `put_columns`.
 _FEW_CELLS = 64
 _FEWEST_SCATTERED_ROWS = 3
+# Bounds the copy that a scatter in chunks makes: 276 rows of 151,936.
+_COPIED_AT_ONCE = 40 << 20
 
 
 def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
@@ -23,16 +27,22 @@ def upload(array: np.ndarray[Any, Any], device: torch.device) -> torch.Tensor:
 
 def upload_all(device: torch.device, *arrays: _Array) -> list[torch.Tensor]:
     """Several arrays in one copy, which costs the host as much as a few launches."""
-    sizes = [array.nbytes + -array.nbytes % 8 for array in arrays]
-    packed, start = np.empty(sum(sizes), np.uint8), 0
-    for array, size in zip(arrays, sizes, strict=True):
-        packed[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
-        start += size
-    parts = upload(packed, device).split_with_sizes(sizes)
+    packed, starts = bytearray(), []
+    for array in arrays:
+        starts.append(len(packed))
+        packed += array.tobytes() + bytes(8 - array.nbytes % 8)
+    whole = upload(np.frombuffer(packed, np.uint8), device)
+    typed = {dtype: whole.view(_dtype_of(dtype)) for dtype in {array.dtype for array in arrays}}
     return [
-        part.view(getattr(torch, array.dtype.name)).as_strided(array.shape, _strides(array.shape))
-        for part, array in zip(parts, arrays, strict=True)
+        typed[array.dtype].as_strided(array.shape, _strides(array.shape), start // array.itemsize)
+        for array, start in zip(arrays, starts, strict=True)
     ]
+
+
+@functools.cache
+def _dtype_of(dtype: np.dtype[Any]) -> torch.dtype:
+    """numpy takes microseconds to name one."""
+    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 def _strides(shape: tuple[int, ...]) -> list[int]:
@@ -55,62 +65,122 @@ def check_logits(logits: torch.Tensor, rows: int) -> None:
 def penalise(
     logits: torch.Tensor,
     counts: torch.Tensor,
-    seen: torch.Tensor,
-    repetition: torch.Tensor,
+    seen: torch.Tensor | None,
+    repetition: torch.Tensor | None,
     frequency: torch.Tensor,
     presence: torch.Tensor,
 ) -> torch.Tensor:
-    """The kernels' arithmetic, step for step, so that both back ends round alike."""
+    """The kernels' arithmetic, step for step, so that both back ends round alike.
+
+    With no `seen`, all are. Neutral strengths leave every value as it is.
+    """
     wide = logits.float()
-    wide = wide * torch.where(wide > 0, 1.0 / repetition, repetition)
-    wide = wide - frequency * counts - presence * counts.clamp(max=1)
-    active = (repetition != 1) | (frequency != 0) | (presence != 0)
-    return torch.where(seen & active, wide.to(logits.dtype), logits)
+    if repetition is not None:
+        wide = wide * torch.where(wide > 0, repetition.reciprocal(), repetition)
+    # The last product is exact, so it may be fused.
+    wide = (wide - frequency * counts).addcmul_(presence, counts.clamp(max=1), value=-1)
+    return wide.to(logits.dtype) if seen is None else wide.to(logits.dtype).where(seen, logits)
 
 
 def get_columns(logits: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
     """As `logits.gather(1, columns)`, which a 310P gives to the AI CPU past 2,000 indices."""
     if has_index_put() or columns.numel() <= 2000:
         return logits.gather(1, columns)
-    (rows, width), (row_step, step) = logits.shape, logits.stride()
-    starts = torch.arange(rows, device=logits.device) * row_step
-    cells = starts[:, None] + (columns if step == 1 else columns * step)
-    flat = logits.as_strided(((rows - 1) * row_step + (width - 1) * step + 1,), (1,))
-    return flat.index_select(0, cells.flatten()).view(columns.shape)
+    starts = torch.arange(len(logits), device=logits.device) * logits.stride(0)
+    cells = torch.add(starts[:, None], columns, alpha=logits.stride(1))
+    return _flat(logits).index_select(0, cells.flatten()).view(columns.shape)
+
+
+def edit_columns(
+    logits: torch.Tensor,
+    rows: _Array,
+    columns: torch.Tensor,
+    edit: Callable[[torch.Tensor], torch.Tensor],
+) -> None:
+    """Replace the values at the `columns [rows, n]` of some ascending `rows` by `edit` of them.
+
+    Every column is inside the row, and lanes that share one must get the same value.
+    """
+    chunks = () if has_index_put() else _chunks_of(rows, logits.shape[1])
+    starts, *places = upload_all(logits.device, rows[:, None] * logits.stride(0), *chunks)
+    flat, cells = _flat(logits), torch.add(starts, columns, alpha=logits.stride(1)).flatten()
+    values = edit(flat.index_select(0, cells).view(columns.shape))
+    if places:
+        _put_in_chunks(logits[rows[0] : rows[-1] + 1], columns, values, *places)
+    else:
+        flat.index_put_((cells,), values.flatten())
 
 
 def put_columns(logits: torch.Tensor, columns: torch.Tensor, values: torch.Tensor) -> None:
     """Write `values` at each row's `columns`, both `[rows, n]`. Skip a column outside the row.
 
-    Lanes that share a column must share a value. Each scatter has the one form that CANN keeps
-    off the AI CPU: along the last of two axes, in enough rows, no longer than the profile says.
+    Lanes that share a column must share a value.
     """
-    if 0 < len(logits) < _FEWEST_SCATTERED_ROWS:
-        taller = [part.repeat(_FEWEST_SCATTERED_ROWS, 1) for part in (logits, columns, values)]
-        put_columns(*taller)
-        logits.copy_(taller[0][: len(logits)])
+    if not columns.numel():
         return
+    if len(logits) < _FEWEST_SCATTERED_ROWS or logits.shape[1] > runtime.profile.tiling.scatter:
+        chunks = _chunks_of(np.arange(len(logits)), logits.shape[1])
+        _put_in_chunks(logits, columns, values, *upload_all(logits.device, *chunks))
+        return
+    # A scatter has no mask. An idle lane repeats a live one, or rewrites the first column.
     # Ascend's vector unit orders floats. A 310P's core casts between those and int32 only.
     places = columns.int().float()
-    width = runtime.profile.tiling.scatter
-    for start in range(0, logits.shape[1], width):
-        part = logits[:, start : start + width]
-        inside = (places >= start) & (places < start + part.shape[1])
-        # A scatter has no mask. An idle lane repeats a live one, or rewrites the first column.
-        lane, has_live = inside.float().argmax(1, keepdim=True), inside.any(1, keepdim=True)
-        its_place = torch.where(has_live, places.gather(1, lane), float(start))
-        its_value = torch.where(has_live, values.gather(1, lane), part[:, :1])
-        targets = (torch.where(inside, places, its_place) - start).int().long()
-        part.scatter_(1, targets, torch.where(inside, values, its_value))
+    inside = (places >= 0) & (places < logits.shape[1])
+    lane, has_live = inside.float().argmax(1, keepdim=True), inside.any(1, keepdim=True)
+    its_value = torch.where(has_live, values.gather(1, lane), logits[:, :1])
+    targets = torch.where(inside, places, places.gather(1, lane) * has_live).int().long()
+    logits.scatter_(1, targets, torch.where(inside, values, its_value))
+
+
+def _flat(logits: torch.Tensor) -> torch.Tensor:
+    """For one index: a padded row would otherwise be copied out and back."""
+    (rows, width), (row_step, step) = logits.shape, logits.stride()
+    return logits.as_strided(((rows - 1) * row_step + (width - 1) * step + 1,), (1,))
+
+
+def _chunks_of(rows: _Array, width: int) -> tuple[_Array, _Array]:
+    """Cut the rows from the first to the last. Give each chunk its lanes' row, and its origin.
+
+    CANN keeps a scatter off the AI CPU only in enough rows, no longer than the profile says.
+    """
+    span = np.arange(rows[0], rows[-1] + 1)
+    count = max(-(-width // (runtime.profile.tiling.scatter - 2)), _FEWEST_SCATTERED_ROWS)
+    owners, origins = rows.searchsorted(span), np.arange(count) * -(-width // count) - 1
+    origins = np.where((rows[owners] == span)[:, None], origins, width)
+    return owners.repeat(count), origins.reshape(-1, 1)
+
+
+def _put_in_chunks(
+    logits: torch.Tensor, columns: torch.Tensor, values: torch.Tensor, owners: torch.Tensor,
+    origins: torch.Tensor,
+) -> None:  # fmt: skip
+    """A chunk's copy has a spare cell at each end, for the lanes that fall outside it."""
+    rows, width = logits.shape
+    count, most = len(owners) // rows, max(_COPIED_AT_ONCE // width, 1)
+    if rows > most:
+        slabs = (logits.split(most), owners.split(most * count), origins.split(most * count))
+        for slab, *places in zip(*slabs, strict=True):
+            _put_in_chunks(slab, columns, values, *places)
+        return
+    size = -(-width // count)
+    copy, whole = logits.new_empty((len(owners), size + 2)), width // size
+    chunks = copy.view(rows, -1, size + 2)[..., 1:-1]
+    pairs = [(chunks[:, :whole], logits[:, : whole * size].unflatten(1, (whole, size)))]
+    if rest := width % size:
+        pairs.append((chunks[:, whole, :rest], logits[:, -rest:]))
+    for copied, own in pairs:
+        copied.copy_(own)
+    targets = (columns.index_select(0, owners) - origins).clamp_(0, size + 1)
+    copy.scatter_(1, targets, values.index_select(0, owners))
+    for copied, own in pairs:
+        own.copy_(copied)
 
 
 def fill_cells(logits: torch.Tensor, rows: _Array, columns: _Array, value: float) -> None:
     """Write one value at one or more places that the host knows. `rows` is in ascending order."""
     if has_index_put():
-        # One index into a flat view: a padded row would otherwise be copied out and back.
-        cells = rows * logits.stride(0) + columns * logits.stride(1)
-        flat = logits.as_strided((int(cells.max()) + 1,), (1,))
-        flat.index_put_((upload(cells, logits.device),), logits.new_full(cells.shape, value))
+        cells = upload(rows * logits.stride(0) + columns * logits.stride(1), logits.device)
+        _flat(logits).index_put_((cells,), logits.new_full(cells.shape, value))
     elif len(rows) <= _FEW_CELLS:
         for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
             logits[row, column].fill_(value)

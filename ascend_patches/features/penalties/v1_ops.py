@@ -1,6 +1,7 @@
 """Penalties for histories that live in Python lists. A step's cost follows its new tokens."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from ascend_patches.device import backend
-from ascend_patches.device.tensors import check_logits, get_columns, penalise, put_columns, upload
+from ascend_patches.device.tensors import check_logits, edit_columns, penalise, upload, upload_all
 from ascend_patches.features.history.plain_outputs import PlainOutputs
 from ascend_patches.features.history.rows import HostRows
 from ascend_patches.features.history.watched_output import WatchedOutput
@@ -44,9 +45,8 @@ class _State:
 
 class _Step(NamedTuple):
     table: torch.Tensor
-    plan: torch.Tensor  # for each row: its request, its list's start and length, then its drafts
-    lengths: Array
-    longest: int
+    plan: Array  # for each row: its request, its list's start and length, then its drafts
+    sent: torch.Tensor | None  # the plan, if it is on the device
     strengths: Strengths
 
 
@@ -84,12 +84,10 @@ def apply(
     its_plan, places, values = packed.split_with_sizes([len(part) for part in parts])
     preferred = _with_triton if logits.stride(1) == 1 else _with_torch
     for first_cell, table in tallies.table.on_device(places, values):
-        within = plan
+        step = _Step(table, plan, its_plan, strengths)
         if not tallies.table.is_all_mirrored:
-            within = _cut(plan, first_cell, table.shape[1])
-            its_plan = upload(within.ravel(), logits.device)
-        step = _Step(table, its_plan, within[:, 2], int(within[:, 2].max()), strengths)
-        if step.longest:
+            step = _Step(table, _cut(plan, first_cell, table.shape[1]), None, strengths)
+        if step.plan[:, 2].any():
             backend.run(OPERATION, preferred, _with_torch, logits, step)
 
 
@@ -117,33 +115,43 @@ def _drafts_by_row(rows: HostRows, counts: Array, tokens: Array, tallies: TokenT
 
 def _with_triton(logits: torch.Tensor, step: _Step) -> None:
     strengths = [strength.contiguous() for strength in step.strengths]
-    backend.kernels(_KERNELS).apply(logits, step.table, step.plan, step.longest, strengths)
+    plan = upload(step.plan.ravel(), logits.device) if step.sent is None else step.sent
+    longest = int(step.plan[:, 2].max())
+    backend.kernels(_KERNELS).apply(logits, step.table, plan, longest, strengths)
 
 
 def _with_torch(logits: torch.Tensor, step: _Step) -> None:
-    plan = step.plan.view(len(step.lengths), -1).long()
-    for rows, longest in _runs_of_rows(step.lengths):
-        request, start, length, *drafts = plan[rows].split(1, 1)
-        lanes = torch.arange(longest, device=logits.device)
-        cells = (start + lanes).clamp(max=step.table.shape[1] - 1)
-        tokens = step.table[0][cells].long().clamp(0, logits.shape[1] - 1)
-        stored = step.table[1][cells].float()
-        counts = stored.clamp(min=0)
-        for draft in drafts:
-            counts += (tokens == draft).float()
-        strengths = (strength.float()[request] for strength in step.strengths)
-        before = get_columns(logits[rows], tokens)
-        after = penalise(before, counts, stored + counts >= 0, *strengths)
-        put_columns(logits[rows], torch.where(lanes < length, tokens, -1), after)
+    """An idle lane repeats its row's last entry, and so needs no mask."""
+    for rows, longest in _runs_of_rows(step.plan[:, 2]):
+        plan = step.plan[rows].T[..., None].copy()
+        plan[2] += plan[1] - 1
+        sent, lanes = upload_all(logits.device, plan, np.arange(longest, dtype=np.int32))
+        request, start, last, *drafts = sent.unbind()
+        cells = torch.minimum(start + lanes, last).view(-1)
+        tokens, counts = step.table.index_select(1, cells).view(2, len(rows), -1).unbind()
+        tokens, seen = tokens.clamp_(0, logits.shape[1] - 1), None
+        if drafts:
+            stored, counts = counts, counts.clamp(min=0)
+            for draft in drafts:
+                counts += tokens == draft
+            seen = stored + counts >= 0
+        is_all = np.array_equal(plan[0, :, 0], np.arange(len(step.strengths[0])))
+        repetition, frequency, presence = (
+            (each.unsqueeze(1) if is_all else each[request]).float() for each in step.strengths
+        )
+        edit = partial(
+            penalise, counts=counts, seen=seen, repetition=repetition, frequency=frequency,
+            presence=presence,
+        )  # fmt: skip
+        edit_columns(logits, rows, tokens, edit)
 
 
-def _runs_of_rows(lengths: Array) -> Iterator[tuple[slice, int]]:
-    """Rows are padded to the longest list of their run, so a long list gets a short run."""
-    start = 0
-    while start < len(lengths):
-        longest = np.maximum.accumulate(lengths[start:])
-        lanes = longest * np.arange(1, len(longest) + 1)
+def _runs_of_rows(lengths: Array) -> Iterator[tuple[Array, int]]:
+    """The rows that have a list. Each is padded to its run's longest, so that run is short."""
+    (rows,) = lengths.nonzero()
+    while len(rows):
+        longest = np.maximum.accumulate(lengths[rows])
+        lanes = longest * np.arange(1, len(rows) + 1)
         count = max(int(lanes.searchsorted(_LANES_AT_ONCE, "right")), 1)
-        if longest[count - 1]:
-            yield slice(start, start + count), int(longest[count - 1])
-        start += count
+        yield rows[:count], int(longest[count - 1])
+        rows = rows[count:]

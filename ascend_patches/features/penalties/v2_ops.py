@@ -1,7 +1,7 @@
 """Penalties over vLLM's per-slot counts, visiting only the tokens that a request has seen."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 
 from ascend_patches.core import runtime
 from ascend_patches.device import backend
-from ascend_patches.device.tensors import penalise, put_columns, upload
+from ascend_patches.device.tensors import edit_columns, penalise, upload
 from ascend_patches.features.history.slots import Histories, Step, suits_kernels
 
 OPERATION = "v2_penalties"
@@ -20,6 +20,9 @@ _STEPS_BETWEEN_SETTLING = 16
 # These bound the scratch memory of an admission, and of a step in torch.
 _ADMITTED_AT_ONCE = 64
 _ELEMENTS_AT_ONCE = 1 << 22
+_BITS = np.int32(1) << np.arange(32, dtype=np.int32)
+# No history that matters is longer, and no row follows more draft tokens.
+Bounds = tuple[int, int]
 
 
 class SlotPenalties:
@@ -57,14 +60,18 @@ class SlotPenalties:
         if distinct := list(set(slots)):
             backend.run(OPERATION, self._admit_triton, self._admit_torch, distinct, prompt_lens)
 
-    def apply(self, logits: torch.Tensor, step: Step, requests: int) -> None:
+    def apply(
+        self, logits: torch.Tensor, step: Step, requests: int, bounds: Bounds | None = None
+    ) -> None:
+        """Without `bounds`, the torch back end waits for the device to learn them."""
         if self._strengths_are_stale:
             self._strengths.copy_(self._upload([]).view(-1, 3))
             self._strengths_are_stale = False
+        with_torch = partial(self._apply_torch, logits, step, bounds)
         if suits_kernels(logits, step, self._vocab):
-            backend.run(OPERATION, self._apply_triton, self._apply_torch, logits, step, requests)
+            backend.run(OPERATION, partial(self._apply_triton, logits, step, requests), with_torch)
         elif logits.numel():
-            self._apply_torch(logits, step, requests)
+            with_torch()
 
     @cached_property
     def _lists(self) -> torch.Tensor:
@@ -127,28 +134,43 @@ class SlotPenalties:
             self._prompt_bits[slot] = upload(bits, self._counts.device)
             self._counts[slot] = upload(counts, self._counts.device)
 
-    def _apply_torch(self, logits: torch.Tensor, step: Step, requests: int) -> None:
-        """Visit a token once for each time it occurs: every visit writes the same value."""
+    def _apply_torch(self, logits: torch.Tensor, step: Step, bounds: Bounds | None) -> None:
+        """The tables decide a column's value, so a lane past its history's end needs no mask."""
         device, vocab = logits.device, min(logits.shape[1], self._vocab)
-        slots, inputs, depths = (tensor.long() for tensor in step)
-        totals = torch.where(slots < 0, 0, self._histories.lengths[slots]).long()
-        # Only the device knows the lengths, so this is the back end's one wait in a step.
-        longest, deepest = torch.stack((totals, depths)).float().amax(1).long().tolist()
-        rows, back = torch.arange(len(slots), device=device), torch.arange(deepest, device=device)
-        drafts = inputs[(rows[:, None] - back).clamp(min=0)]
-        drafts = torch.where((back < depths[:, None]) & (slots[:, None] >= 0), drafts, -1)
-        longest = max(longest, 1)
-        histories = self._histories.tokens[:, :longest].to(device)
-        at_once = max(_ELEMENTS_AT_ONCE // longest, 1)
+        slots, inputs, depths = step
+        is_idle, slots = (slots < 0).unsqueeze(1), slots.clamp(min=0).long()
+        if bounds is None:
+            sizes = torch.stack((self._histories.lengths[slots].float(), depths.float()))
+            longest, deepest = sizes.amax(1).int().tolist()
+        else:
+            longest, deepest = bounds
+        histories = self._histories.tokens[:, : max(longest, 1)].to(device)
+        if deepest:
+            back = torch.arange(deepest, device=device)
+            drafts = inputs[(torch.arange(len(slots), device=device)[:, None] - back).clamp(min=0)]
+            drafts = drafts.int().masked_fill_(back >= depths[:, None], -1)
+        at_once = max(_ELEMENTS_AT_ONCE // histories.shape[1], 1)
         for start in range(0, len(slots), at_once):
             part = slice(start, start + at_once)
-            known = torch.arange(longest, device=device) < totals[part, None]
-            tokens = torch.cat((torch.where(known, histories[slots[part]], -1), drafts[part]), 1)
-            columns = tokens.clamp(0, vocab - 1)
-            counts = self._counts.view(-1)[slots[part, None] * self._vocab + columns].float()
-            for draft in drafts[part].unbind(1):
-                counts += (columns == draft[:, None]).float()
-            strengths = self._strengths[slots[part]].split(1, 1)
-            before, seen = logits[part].gather(1, columns), columns == tokens
-            after = penalise(before, counts, seen, *strengths)
-            put_columns(logits[part], torch.where(seen, columns, -1), after)
+            own, columns = slots[part], histories.index_select(0, slots[part])
+            columns = torch.cat((columns, drafts[part]), 1) if deepest else columns
+            counts = _look_up(self._counts, own, columns.clamp_(0, vocab - 1))
+            for draft in drafts[part].split(1, 1) if deepest else ():
+                counts += columns == draft
+            counts.masked_fill_(is_idle[part], 0)
+            repetition, frequency, presence = self._strengths.index_select(0, own).split(1, 1)
+            seen = None
+            if (self._columns[0] != 1).any():  # no other penalty reads the prompt
+                words = _look_up(self._prompt_bits, own, columns // 32)
+                words &= upload(_BITS, device)[columns % 32]
+                seen = (words.masked_fill_(is_idle[part], 0) | counts) != 0
+            edit = partial(
+                penalise, counts=counts, seen=seen, frequency=frequency, presence=presence,
+                repetition=None if seen is None else repetition,
+            )  # fmt: skip
+            edit_columns(logits, np.arange(start, start + len(own)), columns, edit)
+
+
+def _look_up(table: torch.Tensor, slots: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    cells = torch.add(columns, slots.unsqueeze(1), alpha=table.shape[1])
+    return table.view(-1).index_select(0, cells.view(-1)).view(columns.shape)

@@ -60,7 +60,7 @@ def test_v1_lists_and_plan(seed, backend, mocker):
 
     def with_garbage(logits, step):
         corrupt(step.table[0], rng, 0.5)
-        corrupt(step.plan.view(4, -1)[1], rng, 0.5)
+        corrupt(step.sent.view(4, -1)[1], rng, 0.5)
         launch(logits, step)
 
     mocker.patch.object(v1_ops, "_with_triton", with_garbage)
