@@ -16,14 +16,14 @@ from ascend_patches.features.history.v2 import logits_dtypes
 from ascend_patches.features.step import columns, handing_back, rows
 from ascend_patches.features.step.options import OPERATION, Options
 from ascend_patches.features.step.with_kernels import KernelRows, Marks
-from ascend_patches.features.step.with_torch import TorchRows
+from ascend_patches.features.step.with_torch import TorchRows, last_built
 
 # vLLM pads a model's vocabulary to a multiple of this, and its logits keep the stride.
 _PADDING = 64
 # A row of each kind that the torch back end has. The last is seeded.
 _OPTIONS = Options(
     *np.float32(
-        [[1, 1, 0, 1, 1, 1, 1], [1, 2, 0, 0, 0, 200, 1], [1, 1, 1, 0.5, 1, 0.1, 1], [0.1] * 7]
+        [[1, 1, 0, 1, 1, 1, 1], [1, 2, 0, 0, 0, 200, 0], [1, 1, 1, 0.5, 1, 0.1, 1], [0.1] * 7]
     )
 )
 
@@ -97,6 +97,11 @@ def call_everything(vocab: int, dtype: torch.dtype, device: torch.device) -> Non
     tokens = drawn.draw(_best, "raw_logprobs")
     drawn.score(tokens, 1, "raw_logprobs")
     drawn.accept(tokens, np.array([0, count]), np.array([0]), count)
+    # A batch with no options has its logprobs from its draw.
+    plain = options.of_rows(np.full(count, 4))._replace(min_p=np.zeros(count))
+    drawn = TorchRows(logits, logits, torch.int32, noise, plain, None, True)
+    drawn.score(drawn.draw(None, "raw_logprobs"), 0, "raw_logprobs")
+    last_built.clear()  # sleep may discard what is made at the start
 
 
 def _best(filtered: Tensor, seeded: Tensor) -> Tensor:
