@@ -56,7 +56,7 @@ def apply_penalties(
         step = (expanded_idx_mapping, input_ids, expanded_local_pos)
         if (lent := kept.of(self, Lent)).is_behind:
             lent.is_behind, _ours(self).resumed = False, None
-        _ours(self).penalties.apply(logits, step, len(idx_mapping_np))
+        _ours(self).penalties.apply(logits, step, len(idx_mapping_np), lent.bounds)
 
 
 def apply(original: Any, self: Any, logits: torch.Tensor, ctx: Any) -> torch.Tensor:

@@ -14,6 +14,8 @@ class Lent:
     """Steps have gone by that did not catch the lists of distinct tokens up."""
 
     is_behind = False
+    # Only while the step edits in torch: its longest sequence, and its most draft tokens.
+    bounds: tuple[int, int] | None = None
 
 
 def may_lend() -> bool:

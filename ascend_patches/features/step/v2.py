@@ -290,7 +290,18 @@ class _Step:
         arguments = (
             others[n]() if n in others else getattr(batch, n) for n in self.state.arguments
         )
-        edited: Tensor = editor.apply_sampling_params(logits, *arguments)
+        lent = kept.of(penalties, v2_tables.Lent)
+        if self.any & _PENALISED and with_penalties:
+            # A longer history is in its prefill, and its token is discarded.
+            longest = batch.seq_lens_cpu_upper_bound.numpy()[: batch.num_reqs].max()
+            lent.bounds = (
+                int(longest),
+                int(np.diff(batch.cu_num_logits_np[: batch.num_reqs + 1]).max()) - 1,
+            )
+        try:
+            edited: Tensor = editor.apply_sampling_params(logits, *arguments)
+        finally:
+            lent.bounds = None
         return edited
 
     def _options(self) -> Options:
