@@ -61,7 +61,8 @@ class Groups:
             *([asking, asking[:-1].searchsorted(np.arange(count))] if len(asking) else []),
         )
         self.seeded = None if seeded is None else ints[0, count - len(seeded) :]
-        self.order, self.back = (ints[0], ints[1]) if (kinds[1:] < kinds[:-1]).any() else [None] * 2
+        is_mixed = (kinds[1:] < kinds[:-1]).any()
+        self.order, self.back = (ints[0], ints[1]) if is_mixed else (None, None)
         most = _tries_for(top_p[sum(sizes[:NUCLEUS]) :][: sizes[NUCLEUS]].min(initial=1))
         self.noise = (2, count, most)
         self.has_noise = sizes[GREEDY] + sizes[_SEEDED] < count
