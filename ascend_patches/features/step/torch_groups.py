@@ -62,7 +62,8 @@ class Groups:
         )
         self.seeded = None if seeded is None else ints[0, count - len(seeded) :]
         is_mixed = (kinds[1:] < kinds[:-1]).any()
-        self.order, self.back = (ints[0], ints[1]) if is_mixed else (None, None)
+        self.order: Tensor | None = ints[0] if is_mixed else None
+        self.back: Tensor | None = ints[1] if is_mixed else None
         most = _tries_for(top_p[sum(sizes[:NUCLEUS]) :][: sizes[NUCLEUS]].min(initial=1))
         self.noise = (2, count, most)
         self.has_noise = sizes[GREEDY] + sizes[_SEEDED] < count
