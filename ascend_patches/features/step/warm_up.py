@@ -15,12 +15,12 @@ from ascend_patches.errors import KernelError, PatchError
 from ascend_patches.features.step import columns, handing_back, rows
 from ascend_patches.features.step.options import OPERATION, Options
 from ascend_patches.features.step.with_kernels import KernelRows, Marks
-from ascend_patches.features.step.with_torch import TorchRows
+from ascend_patches.features.step.with_torch import TorchRows, last_built
 
 # vLLM pads a model's vocabulary to a multiple of this, and its logits keep the stride.
 _PADDING = 64
 # A row of each kind that the torch back end has. The last is seeded.
-_KINDS = [(1, 1, 1), (1, 2, 1), (0, 0, 1), (1, 0, 0.5), (1, 0, 1), (1, 200, 0.1), (1, 1, 1)]
+_KINDS = [(1, 1, 1), (1, 2, 1), (0, 0, 1), (1, 0, 0.5), (1, 0, 1), (1, 200, 0.1), (1, 0, 1)]
 _OPTIONS = Options(*np.array([(*kind, 0.1) for kind in _KINDS], np.float32).T)
 
 
@@ -101,6 +101,11 @@ def call_everything(vocab: int, dtype: torch.dtype, device: torch.device) -> Non
     tokens = drawn.draw(_best, "raw_logprobs")
     drawn.score(tokens, 1, "raw_logprobs")
     drawn.accept(tokens, np.array([0, count]), np.array([0]), count)
+    # A batch with no options has its logprobs from its draw.
+    plain = options.of_rows(np.full(count, 4))._replace(min_p=np.zeros(count))
+    drawn = TorchRows(logits, logits, torch.int32, noise, plain, None, True)
+    drawn.score(drawn.draw(None, "raw_logprobs"), 0, "raw_logprobs")
+    last_built.clear()  # sleep may discard what is made at the start
 
 
 def _best(filtered: Tensor, seeded: Tensor) -> Tensor:
