@@ -2834,17 +2834,19 @@ patches:
     since: "0.3"
     effect: output
     summary: a structured answer ends only where its grammar does
-    after: [grammar_errors]
+    after: [grammar_errors, v1_pipeline_chunks]
     options: [structured_outputs]
     symptom: >-
       A structured answer is cut short with "stop" if the model has several end tokens, or loses
       characters to special tokens. With `ignore_eos`, or with `allowed_token_ids` that the grammar
       rules out, it gets status 500. So it does after a pause, with speculative decoding. An answer
-      can fail its JSON schema, as with `not` or `oneOf`, and still end with "stop".
+      can fail its JSON schema, as with `not` or `oneOf`, and still end with "stop". With three
+      or more pipeline stages on the V1 runner, an answer breaks its grammar or gets status 500.
     why: >-
       A back end knows only the tokenizer's end token, and takes the others for text. The patch
       allows each just where the text is complete, and leaves what follows free. If the options leave
-      no token, or the finished answer fails its schema, the request gets status 400.
+      no token, or the finished answer fails its schema, the request gets status 400. Before 0.35,
+      vLLM waits for only one earlier step before it makes a mask. The patch waits for all that count.
     upstream: https://github.com/vllm-project/vllm/blob/v0.28.0/vllm/v1/structured_output/backend_xgrammar.py
     remove_when: Every back end of vLLM knows a request's end tokens.
     restart: It acts in the front end and the scheduler, not in the workers.
@@ -2879,6 +2881,19 @@ patches:
         params: [request, backend]
         wrap: ascend_patches.features.structured_output.guard:create_grammar_with
         role: traced
+      - target: vllm.v1.engine.core:EngineCore.step_with_batch_queue
+        vllm: ">=0.15,<0.34"  # the V1 runner can have async scheduling and pipeline stages
+        params: [self]
+        wrap: ascend_patches.features.structured_output.pipeline:step_with_batch_queue
+        role: traced
+        optional: true
+        uses:
+          - vllm.v1.engine.core:EngineCore.{batch_queue, batch_queue_size, scheduler}
+          - vllm.v1.core.sched.scheduler:Scheduler.{requests, update_from_output,
+            get_grammar_bitmask, update_draft_token_ids_in_output}
+          - vllm.v1.core.sched.output:SchedulerOutput.{num_scheduled_tokens,
+            pending_structured_output_tokens, scheduled_spec_decode_tokens}
+          - vllm.v1.request:Request.use_structured_output
       - *end_failed_requests
 
   - id: grammar_backends

@@ -1,16 +1,8 @@
 """The engine core's pause, sleep and cache reset."""
 
-from concurrent.futures import Future
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-
-@dataclass(frozen=True)
-class _Taken:
-    """In place of a step's result that the scheduler already has: what the clients are to get."""
-
-    outputs: Any
+from ascend_patches.features.scheduling.early_results import finish_steps
 
 
 def reset_prefix_cache(
@@ -19,30 +11,13 @@ def reset_prefix_cache(
     """With no step under way, the scheduler has no result to tell apart and throw away."""
     if not reset_running_requests:
         return original(self, reset_running_requests, reset_connector)
-    _finish_steps(self.batch_queue or [], self.scheduler)
+    finish_steps(self.batch_queue or [], self.scheduler)
     restarted = list(self.scheduler.running)
     try:
         return original(self, reset_running_requests, reset_connector)
     finally:
         for request in restarted:
             request.discard_latest_async_tokens = False  # before 0.22, it is set in any case
-
-
-def _finish_steps(queue: Any, scheduler: Any) -> None:
-    """The steps stay in the queue, so the engine sends their tokens in order, as it always does."""
-    if "update_from_output" not in vars(scheduler):
-        scheduler.update_from_output = partial(_update_once, scheduler.update_from_output)
-    for place in reversed(range(len(queue))):
-        future, step, *rest = queue[place]
-        if (result := future.result()) is None:
-            return  # the step failed, and the engine will say why
-        taken: Future[_Taken] = Future()
-        taken.set_result(_Taken(scheduler.update_from_output(step, result)))
-        queue[place] = (taken, step, *rest)
-
-
-def _update_once(update: Any, step: Any, result: Any) -> Any:
-    return result.outputs if isinstance(result, _Taken) else update(step, result)
 
 
 def wake_up(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:

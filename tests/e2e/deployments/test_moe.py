@@ -17,8 +17,7 @@ _EXPERTS = "--enable-expert-parallel"
 DEPLOYMENTS = [
     Deployment("0.23", "310p", mtp=True, ranks=2, settings="reduce", in_ci=True),
     Deployment("0.23", "310p", mtp=True, replicas=2, settings="lm_head", in_ci=True),
-    # With async scheduling a structured answer fails here: see docs/testbed.md.
-    Deployment("0.23", "310p", arguments="--no-async-scheduling", stages=3),
+    Deployment("0.23", "310p", stages=3),
     Deployment("0.26", "310p", mtp=True, stages=2),
     Deployment("0.35", "910b", arguments=_EXPERTS, mtp=True, replicas=2, settings="lm_head"),
     Deployment("0.35", "910b", mtp=True, stages=3),

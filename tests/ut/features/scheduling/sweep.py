@@ -149,6 +149,7 @@ def _first_fault(engine, cases, start):
     core = engine.engine_core.engine_core
     engine.engine_core.get_output = lambda: _step(core)
     core.model_executor.async_output_thread = SimpleNamespace(submit=_Lazy)
+    core.structured_output_manager._use_async_grammar_compilation = False
     for place in range(start, len(cases)):
         try:
             _run(engine, core, cases[place], place)
@@ -181,10 +182,14 @@ def _run(engine, core, case, place):
 
 def _params(ask):
     from vllm import PoolingParams, SamplingParams
+    from vllm.sampling_params import StructuredOutputsParams
 
     if "task" in ask.options:
         return PoolingParams(**ask.options)
-    return SamplingParams(**{"temperature": 0, "max_tokens": None, "logprobs": 0} | ask.options)
+    options = {"temperature": 0, "max_tokens": None, "logprobs": 0} | ask.options
+    if "regex" in options:
+        options["structured_outputs"] = StructuredOutputsParams(regex=options.pop("regex"))
+    return SamplingParams(**options)
 
 
 def _judge(ask, output, limit):

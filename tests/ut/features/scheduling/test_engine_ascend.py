@@ -1,8 +1,10 @@
 """An answer and its logprobs are exact near the limit, and through a reset or a preemption."""
 
 from collections import deque
+from functools import partial
 
 import pytest
+from ascend_patches_testbed.tiny_model import text
 
 from tests.support.patched_host import on_patched_host
 from tests.ut.features.scheduling.sweep import Ask, Case, faults, pause, reset
@@ -94,9 +96,40 @@ def test_an_embedding_of_the_whole_length():
     assert run(cases, runner="pooling") == {}
 
 
-def queue_three_steps(core):
-    """As with three pipeline stages."""
-    core.batch_queue_size, core.batch_queue = 3, deque(maxlen=3)
+def queue_steps(count, core):
+    """As with so many pipeline stages."""
+    core.batch_queue_size, core.batch_queue = count, deque(maxlen=count)
+
+
+def spelled_out(length, joins=0):
+    """Its grammar allows only what the model would say, so a mask that is late shows."""
+    return Ask(length, 0, joins, short(9, logprobs=None, regex=text(*range(1, 13))))
+
+
+def with_grammars(stages):
+    """The queue fills before a grammar needs a token: with another request, or with chunks."""
+    events = {0: partial(queue_steps, stages)}
+    return [
+        Case([Ask(5, 1, 0, short(14)), spelled_out(3, joins=4)], events),
+        Case([spelled_out(40)], events, budget=12),
+        Case([Ask(5, 1, 0, short(6)), spelled_out(3, joins=3), spelled_out(4, joins=6)], events),
+    ]
+
+
+@pytest.mark.vllm_ascend(">=0.18")
+@pytest.mark.parametrize(
+    # With EAGLE and so many steps, 0.18 gets a last token wrong even where there is no grammar.
+    "drafts",
+    [None, pytest.param("eagle", marks=pytest.mark.vllm_ascend(">=0.23"))],
+)
+def test_a_grammar_holds_with_three_or_more_steps_under_way(drafts):
+    assert run([*with_grammars(3), *with_grammars(4)], drafts) == {}
+
+
+@pytest.mark.vllm_ascend("==0.23.*")
+def test_without_the_patch_a_mask_is_late():
+    found = run(with_grammars(3), without=["grammar_holds"])
+    assert ["wrong tokens" in fault for fault in found.values()] == [True] * 3, found
 
 
 def preempted(events):
@@ -120,7 +153,7 @@ def on(release, *values, id):
         on(
             "0.23",
             "waiting_requests",
-            preempted({0: queue_three_steps}),
+            preempted({0: partial(queue_steps, 3)}),
             FEW_BLOCKS,
             "wrong tokens",
             id="pipeline",
