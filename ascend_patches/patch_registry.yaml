@@ -66,6 +66,7 @@ conditions:
   310p_v2_lacks_extras: {when: [310p_has_its_own_v2]}
   v2_has_min_tokens: {vllm_ascend: ">=0.15"}
   v2_noise_knows_drafts: {vllm: ">=0.29"}
+  v2_has_entropy_verify: {vllm_ascend: ">=0.35"}
   v2_is_mature: {vllm: ">=0.25"}
   ascend_has_a_rank_kernel: {vllm_ascend: "<0.31"}
   # The releases between these two refuse logprob_token_ids with draft tokens.
@@ -157,6 +158,7 @@ patches:
       same distribution. docs/sampling-step.md lists the batches that go to the release's own step.
     operation: step
     needs: [ascend]
+    after: [v2_seeded_drafts]  # so that only the seeded requests go there
     skip:
       - v1_is_forced
       - 310p_has_only_v1
@@ -2715,6 +2717,44 @@ patches:
         params: [self, logits, input_batch, draft_logits]
         wrap: ascend_patches.features.seeds.prefill_v2_310p:sample_with_drafts
         optional: true
+
+  - id: v2_seeded_drafts
+    since: "0.3"
+    effect: output
+    summary: a seed's tokens do not depend on the draft tokens
+    options: [seed]
+    symptom: >-
+      On the V2 runner with speculative decoding, a request with a seed can give other tokens from
+      one run to the next, as after sleep or under load.
+    why: >-
+      The token that a seed draws depends on the draft token that it is tested against. Drafts
+      vary: after a rejection, vllm-ascend's drafter reads cells of the KV cache that the request
+      has not written. The patch draws each token as with no drafter, and keeps a draft that equals it.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/worker/v2/spec_decode/target_dependent_ar/speculator.py
+    remove_when: vllm-ascend's acceptance draws a seed's tokens without regard to the drafts.
+    notes: >-
+      The distribution and the rate of acceptance stay the same. Probabilistic drafts and the other
+      rules of acceptance are left to the release.
+    needs: [vllm_ascend]
+    when: [release_runs_its_kernels]
+    skip:
+      - v1_is_forced
+      - vllm: "<0.25"
+        reason: this release's V2 sampler is an early one, which the patch does not cover
+    uses:
+      - vllm.v1.worker.gpu.sample.gumbel:gumbel_sample
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler_utils:rejection_sample
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.sampling_states
+      - vllm.v1.worker.gpu.sample.states:SamplingStates.{seeds_set, temperature}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
+      - vllm.v1.worker.gpu.input_batch:InputBatch.idx_mapping_np
+      - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.rejection_sampler_config,
+        RejectionSamplerConfig.enable_entropy_verify}
+    targets:
+      - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.__call__
+        params: [self, logits, input_batch, ...]
+        wrap: ascend_patches.features.seeds.drafts_v2:call
 
   - id: v1_grammar_rows
     since: "0.2"

@@ -124,6 +124,26 @@ def _come_back(device: torch.device) -> None:
     assert_equal(_v2_tokens([first], 1, [], device)[:2], later)
 
 
+def _after_drafts(
+    outputs: list[list[int]], drafts: list[list[int]], device: torch.device
+) -> list[list[int]]:
+    """A step of requests that have the same seed, and eight equally likely tokens."""
+    requests = [
+        Request(output=list(output), drafts=own, temperature=1.0, seed=7)
+        for output, own in zip(outputs, drafts, strict=True)
+    ]
+    driver = V2Driver(requests, 8, device)
+    return driver.sample(torch.zeros(driver.step_rows, 8, device=device))
+
+
+def _compare_with_no_drafter(device: torch.device) -> None:
+    said = [token for (token,) in _after_drafts([[0], [0, 0], [0, 0, 0]], [[]] * 3, device)]
+    wrong = [(token + 1) % 8 for token in said]
+    drafts = [said[:2], [said[0], wrong[1]], [wrong[0], said[1]], [-1, -1], [], said[:1]]
+    expected = [said[:count] for count in (3, 2, 1, 1, 1, 2)]
+    assert_equal(_after_drafts([[0]] * len(drafts), drafts, device), expected)
+
+
 _ROWS = {
     "a request that changes rows": partial(_compare_rows, [2, 2, 1, 0]),
     "a request that sits out a step": partial(_compare_rows, [0, 0, None, 0]),
@@ -140,4 +160,5 @@ CHECKS = {
     "v1_seeded_310p": Check(listed(_ROWS)),
     "v1_seeded_prefill": Check(_v1_cases),
     "v2_seeded_prefill_310p": Check(_V2_PREFILL),
+    "v2_seeded_drafts": Check(listed({"right, wrong and no drafts": _compare_with_no_drafter})),
 }

@@ -33,8 +33,6 @@ ENGINES = [
     on("==0.23.*", Engine("v1", mode="processed_logprobs", drafts=True)),
     on("==0.35.*", Engine("v2", ranks=2, mode="processed_logprobs", drafts=True)),
 ]
-# On 0.35, with EAGLE's draft tokens, a seeded request's last token does not repeat.
-SEEDS_REPEAT = pytest.mark.vllm("<0.35")
 
 
 @pytest.fixture(scope="module", params=ENGINES, ids=lambda each: "-".join(map(str, each)))
@@ -156,7 +154,6 @@ def test_logprobs_are_taken_after_a_grammars_mask(trainer):
     assert (forced, free) == pytest.approx((0, among_two), abs=TOLERANCE)
 
 
-@SEEDS_REPEAT
 def test_a_seed_with_n_gives_the_answers_of_the_next_n_seeds(trainer):
     (group,) = trainer.generate((text(8), HOT | {"seed": 5, "n": 3}))
     crowd = [(text(8), HOT), *[(text(8), HOT | {"seed": seed}) for seed in (7, 6, 5)]]
@@ -165,7 +162,6 @@ def test_a_seed_with_n_gives_the_answers_of_the_next_n_seeds(trainer):
     assert len(set(ids(group))) == 3
 
 
-@SEEDS_REPEAT
 def test_a_seeded_request_repeats_after_sleep(trainer, engine):
     request = (text(8), ROLLOUT | {"seed": 1, "n": 2, "max_tokens": 8})
     (before,) = trainer.generate(request)
