@@ -81,9 +81,9 @@ def _acceptance_cases(make: Make, device: torch.device) -> Iterator[Case]:
     yield Case("greedy requests keep the best drafts", partial(_keep_the_best, make, device))
 
 
-def _workload(make: Make, model: Model) -> Workload:
-    step = _step(make, [0, _DRAFTS] * 16, model.device, temperature=1.0, seed=0)
-    return Workload("32 seeded requests, half with drafts", step)
+def _workload(make: Make, model: Model, seed: int | None = 0) -> Workload:
+    step = _step(make, [0, _DRAFTS] * 16, model.device, temperature=1.0, seed=seed)
+    return Workload(f"32 {'un' * (seed is None)}seeded requests, half with drafts", step)
 
 
 def _accepting(
@@ -223,7 +223,7 @@ CHECKS = {
     ),
     "v2_draft_acceptance": Check(
         _v2_cases,
-        partial(_workload, v2_driver),
+        partial(_workload, v2_driver, seed=None),  # v2_seeded_drafts serves those with a seed
         compare=_trial,
         when={"v2", "drafts"},
         timed_in_trial=_trial_workload,

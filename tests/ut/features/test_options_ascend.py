@@ -106,6 +106,7 @@ FAULTS = {
         "beside draft tokens": ">=0.35",
         "a preempted request": ">=0.35",
     },
+    ("910b", "v2_seeded_drafts"): {"right, wrong and no drafts": ">=0.25"},
     ("310p", "v1_seeded_prefill"): {"a preempted request": "<0.31"},
     ("910b", "v1_grammar_rows"): {"a grammar beside a free request": "<0.14"},
     ("910b", "grammar_after_reasoning"): {

@@ -25,6 +25,9 @@ SIGNIFICANCE = 1e-3
 PLAIN = {}
 FILTERED = {"top_k": 4, "top_p": 0.8}
 
+# These requests have seeds, so that patch would take them from the acceptance kernel.
+SEEDS_APART = ["v2_seeded_drafts"]
+
 
 def reference(logits, top_k=VOCAB, top_p=1.0):
     weights = (logits.double() / TEMPERATURE).exp()
@@ -76,7 +79,7 @@ def p_value(samples, options):
 @pytest.mark.parametrize("drafter", [None, "fixed"])
 @pytest.mark.parametrize(("runner", "profile"), EVERY_PATH)
 def test_tokens_follow_the_reference(runner, profile, drafter, options):
-    samples = on_patched_host(profile, draw, runner, drafter, options)
+    samples = on_patched_host(profile, draw, runner, drafter, options, without=SEEDS_APART)
     assert max(map(len, samples)) == (4 if drafter else 1)
     assert p_value(samples, options) > SIGNIFICANCE
 
@@ -99,7 +102,7 @@ def test_tokens_follow_the_reference_when_the_drafts_were_drawn_at_random(runner
     ],
 )
 def test_without_its_patch_the_release_accepts_too_many_drafts(runner, profile):
-    without = [f"{runner}_draft_acceptance"]
+    without = [f"{runner}_draft_acceptance", *SEEDS_APART]
     samples = on_patched_host(profile, draw, runner, "fixed", PLAIN, without=without)
     first_accepted = sum(sample[0] == 0 for sample in samples) / REQUESTS
     assert first_accepted > reference(LOGITS[0])[0] + 0.15
