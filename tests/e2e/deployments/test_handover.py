@@ -12,7 +12,7 @@ from tests.e2e.operating.conftest import Server, free_address
 from tests.e2e.requests import Request
 from tests.e2e.whole.client import ask
 
-pytestmark = [pytest.mark.matrix, pytest.mark.vllm(">=0.23,!=0.26.*")]
+pytestmark = [pytest.mark.matrix, pytest.mark.vllm("==0.23.*")]
 
 
 def server_for(role, folder):

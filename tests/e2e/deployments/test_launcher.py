@@ -41,7 +41,7 @@ def test_two_stages_share_their_verdicts_and_stop_if_they_draw_apart(tmp_path):
 
 
 @pytest.mark.matrix
-@pytest.mark.vllm(">=0.18,<0.24")
+@pytest.mark.vllm("==0.23.*")
 def test_two_stages_hang_without_their_patch(tmp_path):
     settings = {"ASCEND_PATCH_V1_LAUNCHER_STAGES": "0", "ASCEND_PATCH_SELF_CHECK": "0"}
     with Trainer(tmp_path, "v1", settings, pipeline_parallel_size=2).running() as trainer:

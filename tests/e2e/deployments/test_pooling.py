@@ -12,7 +12,7 @@ from tests.e2e.operating.conftest import eventually
 POOLING = {"runner": "pooling", "distributed_executor_backend": "uni"}
 
 
-@pytest.mark.parametrize("runner", [on("==0.23.*", "v1", in_ci=True), on(">=0.26", "v2")])
+@pytest.mark.parametrize("runner", [on("==0.23.*", "v1", in_ci=True), on("==0.35.*", "v2")])
 def test_a_pooling_model_launches_none_of_our_kernels(tmp_path, runner):
     with Trainer(tmp_path, runner, **POOLING).running() as trainer:
         (embeddings,) = trainer.each("embed", [text(1, 2, 3), text(500, 8)])

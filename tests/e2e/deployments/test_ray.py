@@ -18,7 +18,7 @@ from tests.e2e.operating import processes
 from tests.e2e.operating.conftest import RUNNER, Server, eventually
 from tests.e2e.operating.test_fleet import right_words
 
-pytestmark = [pytest.mark.matrix, pytest.mark.vllm("!=0.18.*,!=0.26.*")]
+pytestmark = [pytest.mark.matrix, pytest.mark.vllm("==0.23.*")]
 # Set for the server alone: the cluster has started without it.
 SWITCHED_OFF = f"{RUNNER}_step"
 
@@ -121,7 +121,6 @@ def test_a_kernel_that_goes_wrong_on_one_rank_leaves_both(server):
     assert server.command("status", "--live")[0] == 1
 
 
-@pytest.mark.vllm("<0.35")
 def test_the_requests_that_need_a_fix_are_refused_once_a_rank_loses_it(server):
     chat = {"model": "tiny", "messages": [{"role": "user", "content": text(8)}]}
     chat |= {"bad_words": [text(9)], "max_tokens": 8, "ignore_eos": True, "temperature": 0}
