@@ -66,6 +66,7 @@ conditions:
   310p_v2_lacks_extras: {when: [310p_has_its_own_v2]}
   v2_has_min_tokens: {vllm_ascend: ">=0.15"}
   v2_noise_knows_drafts: {vllm: ">=0.29"}
+  v2_has_entropy_verify: {vllm_ascend: ">=0.35"}
   v2_is_mature: {vllm: ">=0.25"}
   ascend_has_a_rank_kernel: {vllm_ascend: "<0.31"}
   # The releases between these two refuse logprob_token_ids with draft tokens.
@@ -157,6 +158,7 @@ patches:
       same distribution. docs/sampling-step.md lists the batches that go to the release's own step.
     operation: step
     needs: [ascend]
+    after: [v2_seeded_drafts]  # so that only the seeded requests go there
     skip:
       - v1_is_forced
       - 310p_has_only_v1
@@ -175,6 +177,8 @@ patches:
         SamplerOutput.num_sampled}
       - vllm.v1.worker.gpu.sample.sampler:Sampler
       - vllm.v1.worker.gpu.sample.gumbel:gumbel_sample
+      - vllm_ascend.ascend_config:{_ASCEND_CONFIG, AscendConfig.rejection_sampler_config,
+        RejectionSamplerConfig.enable_entropy_verify}
       - vllm.v1.worker.gpu.metrics.logits:get_num_nans
       - vllm.v1.worker.gpu.input_batch:get_num_sampled_and_rejected
       - vllm.v1.worker.gpu.input_batch:InputBatch.{num_reqs, idx_mapping, idx_mapping_np,
@@ -2716,6 +2720,44 @@ patches:
         wrap: ascend_patches.features.seeds.prefill_v2_310p:sample_with_drafts
         optional: true
 
+  - id: v2_seeded_drafts
+    since: "0.3"
+    effect: output
+    summary: a seed's tokens do not depend on the draft tokens
+    options: [seed]
+    symptom: >-
+      On the V2 runner with speculative decoding, a request with a seed can give other tokens from
+      one run to the next, as after sleep or under load.
+    why: >-
+      The token that a seed draws depends on the draft token that it is tested against. Drafts
+      vary: after a rejection, vllm-ascend's drafter reads cells of the KV cache that the request
+      has not written. The patch draws each token as with no drafter, and keeps a draft that equals it.
+    upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.35.0rc1/vllm_ascend/worker/v2/spec_decode/target_dependent_ar/speculator.py
+    remove_when: vllm-ascend's acceptance draws a seed's tokens without regard to the drafts.
+    notes: >-
+      The distribution and the rate of acceptance stay the same. Probabilistic drafts and the other
+      rules of acceptance are left to the release.
+    needs: [vllm_ascend]
+    when: [release_runs_its_kernels]
+    skip:
+      - v1_is_forced
+      - vllm: "<0.25"
+        reason: this release's V2 sampler is an early one, which the patch does not cover
+    uses:
+      - vllm.v1.worker.gpu.sample.gumbel:gumbel_sample
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler_utils:rejection_sample
+      - vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.sampler
+      - vllm.v1.worker.gpu.sample.sampler:Sampler.sampling_states
+      - vllm.v1.worker.gpu.sample.states:SamplingStates.{seeds_set, temperature}
+      - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
+      - vllm.v1.worker.gpu.input_batch:InputBatch.idx_mapping_np
+      - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.rejection_sampler_config,
+        RejectionSamplerConfig.enable_entropy_verify}
+    targets:
+      - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.__call__
+        params: [self, logits, input_batch, ...]
+        wrap: ascend_patches.features.seeds.drafts_v2:call
+
   - id: v1_grammar_rows
     since: "0.2"
     effect: crash
@@ -2834,17 +2876,19 @@ patches:
     since: "0.3"
     effect: output
     summary: a structured answer ends only where its grammar does
-    after: [grammar_errors]
+    after: [grammar_errors, v1_pipeline_chunks]
     options: [structured_outputs]
     symptom: >-
       A structured answer is cut short with "stop" if the model has several end tokens, or loses
       characters to special tokens. With `ignore_eos`, or with `allowed_token_ids` that the grammar
       rules out, it gets status 500. So it does after a pause, with speculative decoding. An answer
-      can fail its JSON schema, as with `not` or `oneOf`, and still end with "stop".
+      can fail its JSON schema, as with `not` or `oneOf`, and still end with "stop". With three
+      or more pipeline stages on the V1 runner, an answer breaks its grammar or gets status 500.
     why: >-
       A back end knows only the tokenizer's end token, and takes the others for text. The patch
       allows each just where the text is complete, and leaves what follows free. If the options leave
-      no token, or the finished answer fails its schema, the request gets status 400.
+      no token, or the finished answer fails its schema, the request gets status 400. Before 0.35,
+      vLLM waits for only one earlier step before it makes a mask. The patch waits for all that count.
     upstream: https://github.com/vllm-project/vllm/blob/v0.28.0/vllm/v1/structured_output/backend_xgrammar.py
     remove_when: Every back end of vLLM knows a request's end tokens.
     restart: It acts in the front end and the scheduler, not in the workers.
@@ -2879,6 +2923,19 @@ patches:
         params: [request, backend]
         wrap: ascend_patches.features.structured_output.guard:create_grammar_with
         role: traced
+      - target: vllm.v1.engine.core:EngineCore.step_with_batch_queue
+        vllm: ">=0.15,<0.34"  # the V1 runner can have async scheduling and pipeline stages
+        params: [self]
+        wrap: ascend_patches.features.structured_output.pipeline:step_with_batch_queue
+        role: traced
+        optional: true
+        uses:
+          - vllm.v1.engine.core:EngineCore.{batch_queue, batch_queue_size, scheduler}
+          - vllm.v1.core.sched.scheduler:Scheduler.{requests, update_from_output,
+            get_grammar_bitmask, update_draft_token_ids_in_output}
+          - vllm.v1.core.sched.output:SchedulerOutput.{num_scheduled_tokens,
+            pending_structured_output_tokens, scheduled_spec_decode_tokens}
+          - vllm.v1.request:Request.use_structured_output
       - *end_failed_requests
 
   - id: grammar_backends

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,11 +34,11 @@ _is_rehearsal = False
 @dataclass
 class _State:
     asked: Array  # by slot
+    steps: Array  # by slot: how many the torch back end has drawn for its request
     arguments: list[str]  # what this release's `apply_sampling_params` takes after the logits
     noise_arguments: dict[str, bool]
     is_sharded: bool  # ranks then draw for different requests
     marks: Marks = field(default_factory=Marks)
-    steps: int = 0
 
 
 class _WithoutFilters:
@@ -65,6 +66,7 @@ def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     flags = ["apply_temperature", *["is_drafting"] * holds("v2_noise_knows_drafts")]
     state = _State(
         np.zeros(len(self.sampling_states.seeds_set), np.uint8),
+        np.zeros(len(self.sampling_states.seeds_set), np.uint64),
         [name for name in names if name != "skip_top_k_top_p"],
         dict.fromkeys(flags, False),
         getattr(parallel, "enable_batch_sharded_sampling", False),
@@ -82,6 +84,7 @@ def add_request(original: Any, self: Any, req_idx: int, *args: Any, **kwargs: An
         is_edited = bias.use_logit_bias[req_idx] or bad_words.num_bad_words.np[req_idx]
         is_seeded = states.seeds_set[req_idx] and states.temperature.np[req_idx] >= GREEDY_BELOW
         has_filter = states.top_k.np[req_idx] < states.vocab_size or states.top_p.np[req_idx] < 1
+        state.steps[req_idx] = 0
         state.asked[req_idx] = (
             _SCORED * bool(states.num_logprobs[req_idx] >= 0)
             + _EDITED * bool(is_edited or is_thinking)
@@ -126,7 +129,7 @@ def call_with_drafts(
 ) -> Any:
     step, requests = _Step(self.sampler, logits, input_batch), input_batch.num_reqs
     starts, places = input_batch.cu_num_logits_np[: requests + 1], self.num_speculative_steps + 1
-    reason = handing_back.DRAFT_PROBABILITIES if draft_logits is not None else ""
+    reason = handing_back.DRAFT_PROBABILITIES if draft_logits is not None else _other_rule()
     if reason := reason or step.reason(starts[-1]) or handing_back.reason_in(self) or step.excess():
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch, draft_logits)
@@ -319,10 +322,18 @@ class _Step:
 
     def _uniforms(self, count: int) -> Array:
         """From the slots' seeds, as the release's. Only the device knows a row's position."""
-        seeds = self.sampler.sampling_states.seeds.np[self.batch.idx_mapping_np]
-        self.state.steps += 1
-        key = [self.state.steps, int(np.bitwise_xor.reduce(seeds.view(np.uint64)))]
+        slots = self.batch.idx_mapping_np
+        seeds = self.sampler.sampling_states.seeds.np[slots]
+        self.state.steps[slots] += np.uint64(1)
+        key = [int(seeds.view(np.uint64).sum()), int(self.state.steps[slots].sum())]
         return np.random.default_rng(key).random(count, np.float32) * np.float32(with_torch.MOST)
+
+
+def _other_rule() -> str:
+    """vllm-ascend keeps this rule of acceptance in its own settings."""
+    config = getattr(sys.modules.get("vllm_ascend.ascend_config"), "_ASCEND_CONFIG", None)
+    rules = getattr(config, "rejection_sampler_config", None)
+    return handing_back.OPTION if rules and rules.enable_entropy_verify else ""
 
 
 def _processors_of(sampler: Any) -> list[Any]:

@@ -59,10 +59,11 @@ def route(original: Any, self: Any, request: Any) -> None:
     options = request.sampling_params.structured_outputs
     name = chosen = options._backend
     state = request.structured_output_request
-    kind, source = key = state.structured_output_key
-    if name == "xgrammar" and options.json and (moved := _for_guidance(source)):
-        name, state.structured_output_key = "guidance", (kind, moved)
-        kept.put(state, schemas.Original(source))
+    # Asking for the key raises if the request has no grammar at all.
+    key = state.structured_output_key if name == "xgrammar" and options.json else None
+    if key and (moved := _for_guidance(key[1])):
+        name, state.structured_output_key = "guidance", (key[0], moved)
+        kept.put(state, schemas.Original(key[1]))
     failures = kept.of(self, _Backends).failures
     if name != "xgrammar" and name not in failures:
         options._backend = name
@@ -75,7 +76,8 @@ def route(original: Any, self: Any, request: Any) -> None:
                 "ascend_patches: %s. Only grammars that xgrammar takes are served.", failures[name]
             )
     options._backend = "xgrammar"  # even for a refusal: some back end must allocate the masks
-    state.structured_output_key = key
+    if key:
+        state.structured_output_key = key
     original(self, request)
     if chosen != "xgrammar":
         state.grammar = as_grammar(Uncompiled(request, failures[name]))

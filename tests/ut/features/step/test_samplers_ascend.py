@@ -417,3 +417,18 @@ def with_a_thinking_budget(drafts):
 @pytest.mark.parametrize(("runner", "profile"), PATHS[:2])
 def test_a_thinking_budget_acts_in_our_step(runner, profile, drafts):
     assert on_patched_host(profile, with_a_thinking_budget, drafts) == ([6], 1)
+
+
+def with_entropy_verification():
+    from vllm_ascend.ascend_config import get_ascend_config
+
+    serve_short_rows()
+    get_ascend_config().rejection_sampler_config.enable_entropy_verify = True
+    driver = DRIVERS["v2"](check.requests_of([{"drafts": [1]}], 1), VOCAB)
+    driver.step(torch.zeros(2, VOCAB))
+    return dict(runtime.handed_back)
+
+
+@pytest.mark.vllm(">=0.35")
+def test_another_rule_of_acceptance_is_the_releases_to_run():
+    assert on_patched_host("910b", with_entropy_verification) == {("v2_step", "sampler option"): 1}
