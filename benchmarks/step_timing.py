@@ -179,7 +179,9 @@ class _Run:
 
 
 def _calls_of(patch: str) -> int:
-    return sum(record.calls for record in ascend_patches.status() if record.id == patch)
+    """A step that the patch leaves to the release is timed as it is."""
+    records = [record for record in ascend_patches.status() if record.id == patch]
+    return sum(record.calls + sum(record.handed_back.values()) for record in records)
 
 
 def _may_draw(request: Request, logits: torch.Tensor, token: int) -> bool:
