@@ -103,7 +103,9 @@ def _audit_cost(contender: Any, vocab: int, device: torch.device) -> dict[str, f
     patch = next(patch for patch in process.manager().patches if patch.id in runtime.audited)
     code = next(target.code for target in patch.targets if target.role == "step")
     wrapped = audit.audited(patch, code, lambda original: None)
-    other_us = _each_us(lambda: after(before(None)), 10_000)
+    parallel = SimpleNamespace(world_size=1, distributed_executor_backend="uni")
+    worker = SimpleNamespace(vllm_config=SimpleNamespace(parallel_config=parallel))
+    other_us = _each_us(lambda: after(before(worker)), 10_000)
     other_us += _each_us(lambda: wrapped(None), 10_000) * (len(runtime.audited) - 1)
     draws.forget()
     return {

@@ -17,7 +17,9 @@ def drift(folder, capsys):
     code = main(["drift", str(folder), "--json"])
     patches = json.loads(capsys.readouterr().out)["patches"]
     used = (one for patch in patches for one in patch["symbols"] if one["state"] != "unused")
-    return code, {found["symbol"]: found for found in used}
+    # A patch that only uses a name does not see the change that its target's patch does.
+    changed_last = sorted(used, key=lambda one: one["state"] == "changed")
+    return code, {found["symbol"]: found for found in changed_last}
 
 
 def test_the_installed_vllm_is_what_was_pinned(capsys):
