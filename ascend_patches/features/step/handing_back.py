@@ -8,8 +8,6 @@ from itertools import chain, starmap
 from operator import is_
 from typing import Any, TypeVar
 
-from torch import Tensor
-
 from ascend_patches.core import runtime
 from ascend_patches.core.registry import loader
 from ascend_patches.core.registry.records import Patch
@@ -21,13 +19,11 @@ Entry = TypeVar("Entry", bound=Callable[..., Any])
 BATCH, LOGPROBS, MEMORY, START = "unknown batch", "logprobs", "too many rows", "start"
 DRAFT_PROBABILITIES, PROCESSOR = "draft probabilities", "logits processor"
 OPTION, OVERRIDE, SHORT_ROWS = "sampler option", "override", "small vocabulary"
-NO_GAIN = "no gain"
+NO_GAIN = "nothing to sort"
 
 MOST_LOGPROBS = 1024
 # A shorter row has nothing to gain. So other patches' small checks still reach the release's code.
 SHORTEST_ROW = 512
-# In logits, as measured on an H200. The factor is an estimate, from a 910B's memory bandwidth.
-_LONG_SORT, _ASCEND_IS_SLOWER = 1 << 25, 4
 _TRUSTED = ("vllm", "vllm_ascend", "ascend_patches", "torch", "torch_npu")
 # What the release's step calls and ours does not, as a method or as a function of its module.
 _BYPASSED = (
@@ -123,7 +119,7 @@ def reason_in(*parts: Any, options: int = 1) -> str:
     return kept.of(parts[0], _Watch).reason(parts, options)
 
 
-def reason_of(count: int, vocab: int, logits: Tensor, logprobs: int | None) -> str:
+def reason_of(count: int, vocab: int, logits: Any, logprobs: int | None) -> str:
     if logits.shape != (count, vocab) or not count or logits.stride(1) != 1:
         return BATCH
     if logprobs is not None and not 0 <= logprobs <= min(vocab, MOST_LOGPROBS):
@@ -131,17 +127,9 @@ def reason_of(count: int, vocab: int, logits: Tensor, logprobs: int | None) -> s
     return SHORT_ROWS if vocab < SHORTEST_ROW else ""
 
 
-def reason_in_cost(logits: Tensor, sorts: bool) -> str:
-    """Torch takes more calls than the release, and gains only by sparing it a long sort.
-
-    The kernels win at any size. So does torch on a 310P, whose release draws noise on the host.
-    """
-    if rows.uses_kernels(logits.shape[1]) or runtime.profile.name == "310p":
-        return ""
-    least = _LONG_SORT // (_ASCEND_IS_SLOWER if "ascend" in runtime.profile.capabilities else 1)
-    # A CPU has no launches to wait for, and a trial must reach the code that it tries.
-    is_long = logits.numel() >= least or logits.device.type == "cpu" or runtime.is_on_trial
-    return "" if sorts and is_long else NO_GAIN
+def gains_only_from_filters(vocab: int) -> bool:
+    """With no sort, the release takes fewer calls than torch, unless its noise is the host's."""
+    return not rows.uses_kernels(vocab) and runtime.profile.name != "310p"
 
 
 def _site_patches(patches: Iterable[Patch]) -> list[str]:

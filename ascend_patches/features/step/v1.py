@@ -51,8 +51,10 @@ def forward(
     if args or kwargs:  # a part of a step that the release's rejection sampler has
         return original(self, logits, sampling_metadata, *args, **kwargs)
     step = _Step(self, sampling_metadata, logits)
-    has_filter = sampling_metadata.top_k is not None or sampling_metadata.top_p is not None
-    if reason := step.reason() or handing_back.reason_in_cost(logits, has_filter):
+    reason, has_filter = step.reason(), any(t is not None for t in _tensors_of(step.metadata)[1:])
+    if not (reason or has_filter) and handing_back.gains_only_from_filters(logits.shape[1]):
+        reason = handing_back.NO_GAIN
+    if reason:
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, sampling_metadata)
     _, tokens, found = step.sample()
@@ -70,8 +72,7 @@ def forward_with_drafts(
 ) -> Any:
     step = _DraftStep(self.sampler, sampling_metadata, logits)
     step.rejection, step.drafts, step.verify = self, metadata, original
-    reason = step.reason() if draft_probs is None else handing_back.DRAFT_PROBABILITIES
-    if reason := reason or handing_back.reason_in_cost(logits, True):
+    if reason := step.reason() if draft_probs is None else handing_back.DRAFT_PROBABILITIES:
         runtime.hand_back(_PATCH, reason)
         return original(self, metadata, draft_probs, logits, sampling_metadata)
     drawn, _, found = step.sample()

@@ -110,7 +110,11 @@ def rehearse(original: Any, *args: Any, **kwargs: Any) -> Any:
 def call(original: Any, self: Any, logits: Tensor, input_batch: Any) -> Any:
     step = _Step(self, logits, input_batch)
     reason = step.reason(input_batch.num_reqs)
-    if reason := reason or handing_back.reason_in_cost(logits, bool(step.any & _FILTERED)):
+    if not (reason or step.any & _FILTERED) and handing_back.gains_only_from_filters(
+        logits.shape[1]
+    ):
+        reason = handing_back.NO_GAIN
+    if reason:
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch)
     drawn, tokens, found = step.sample(step.release)
@@ -126,8 +130,7 @@ def call_with_drafts(
     step, requests = _Step(self.sampler, logits, input_batch), input_batch.num_reqs
     starts, places = input_batch.cu_num_logits_np[: requests + 1], self.num_speculative_steps + 1
     reason = handing_back.DRAFT_PROBABILITIES if draft_logits is not None else _other_rule()
-    reason = reason or step.reason(starts[-1]) or handing_back.reason_in(self) or step.excess()
-    if reason := reason or handing_back.reason_in_cost(logits, True):
+    if reason := reason or step.reason(starts[-1]) or handing_back.reason_in(self) or step.excess():
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch, draft_logits)
 

@@ -10,7 +10,7 @@ from ascend_patches.core import runtime
 from ascend_patches.core.profiles import PROFILES
 from ascend_patches.device.launch import Launcher
 from ascend_patches.errors import KernelError, PatchError
-from ascend_patches.features.step import empty_rows, handing_back, reference, rows, warm_up
+from ascend_patches.features.step import empty_rows, reference, rows, warm_up
 from ascend_patches.features.step.with_kernels import KernelRows
 from ascend_patches.features.step.with_torch import TorchRows
 from ascend_patches.patching import audit
@@ -278,21 +278,3 @@ def test_kernels_that_do_not_compile_move_a_lone_rank_to_torch_and_stop_several(
     with pytest.raises(PatchError, match="one rank cannot") if ranks > 1 else nullcontext():
         warm_up.run("v1", VOCAB, torch.device("meta"))
     assert (rows.uses_kernels(VOCAB), in_torch.called) == (ranks > 1, ranks == 1)
-
-
-@pytest.mark.parametrize(
-    ("chip", "in_torch", "count", "sorts", "is_left"),
-    [
-        ("910b", False, 1, False, False),
-        ("310p", True, 1, False, False),
-        ("910b", True, 16, True, True),
-        ("910b", True, 256, False, True),
-        ("910b", True, 256, True, False),
-    ],
-)
-def test_torch_leaves_to_the_release_what_it_cannot_make_faster(
-    chip, in_torch, count, sorts, is_left, mocker
-):
-    mocker.patch.multiple(runtime, profile=PROFILES[chip], passed_over={"step"} if in_torch else ())
-    logits = torch.empty(count, 151_936, device="meta")
-    assert handing_back.reason_in_cost(logits, sorts) == "no gain" * is_left
