@@ -1,9 +1,12 @@
 """Cases for vLLM's own front end, with a small tokenizer and no model."""
 
+import asyncio
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from ascend_patches.features.answers import markers
 from ascend_patches.harness import front_end
 from ascend_patches.harness.checks import Check, assert_equal, listed
 from ascend_patches.harness.driver import call_with
@@ -66,6 +69,32 @@ def _early_abort(device: torch.device) -> None:
     assert_equal([choice["finish_reason"] for choice in choices], ["abort"])
 
 
+def _marker_among_tokens(device: torch.device) -> None:
+    """A real chat route takes an engine, so this holds what its parser would be given."""
+
+    class Tokenizer:
+        def get_vocab(self) -> dict[str, int]:
+            return {"</think>": 5}
+
+        get_added_vocab = get_vocab
+
+        def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
+            return "</think>"
+
+    async def texts() -> list[str]:
+        delta = SimpleNamespace(
+            index=0, text="a</think>b", token_ids=[4, 5, 6], logprobs=None, finish_reason=None
+        )
+        request = SimpleNamespace(stop=[], skip_special_tokens=True)
+        results = front_end.arriving([SimpleNamespace(outputs=[delta])])
+        given = route.chat_completion_stream_generator(request, results, *[Tokenizer()] * 4)
+        return [output.text async for result in given for output in result.outputs]
+
+    route = SimpleNamespace(chat_completion_stream_generator=lambda _, results, *rest: results)
+    markers.init_chat(lambda *_, **__: None, route, reasoning_parser="any")
+    assert_equal(asyncio.run(texts()), ["a", "</think>", "b"])
+
+
 def _null_top_logprobs(device: torch.device) -> None:
     chat = front_end.api_class("ChatCompletionRequest")
     request = chat(messages=[{"role": "user", "content": "a"}], logprobs=True, top_logprobs=None)
@@ -85,7 +114,10 @@ _CASES = {
         "a first character of three tokens": _split_first_character,
         "an abort before the first token": _echo_after_an_abort,
     },
-    "whole_streams": {"an abort before the first token": _early_abort},
+    "whole_streams": {
+        "an abort before the first token": _early_abort,
+        "the end of thinking among other tokens": _marker_among_tokens,
+    },
     "api_options": {"null top_logprobs, and a default penalty": _null_top_logprobs},
 }
 CHECKS = {patch_id: Check(listed(cases)) for patch_id, cases in _CASES.items()}

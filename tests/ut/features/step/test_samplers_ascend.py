@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -50,6 +51,7 @@ def options_by_row(requests):
 def step(runner, requests, logits, mode=None, steps=1):
     """Return the last output, each step's tokens, and whether our step drew them."""
     torch.manual_seed(0)
+    np.random.seed(0)
     serve_short_rows()
     with mock.patch.object(rows, "sample", wraps=rows.sample) as ours:
         driver, tokens = DRIVERS[runner](copy.deepcopy(requests), logits.shape[1]), []
@@ -118,6 +120,7 @@ def test_greedy_draft_tokens_get_the_releases_tokens(runner, profile, penalty):
 
 def accepted_and_replaced(runner):
     serve_short_rows()
+    np.random.seed(0)
     runtime.pass_over(["step"])  # the interpreter is too slow for so many rows
     logits = check.long_tailed(1, VOCAB, torch.float32)
     request = Request(output=[1], drafts=[int(logits.argmax())], **CHAT)
@@ -190,8 +193,6 @@ def test_a_seed_keeps_its_tokens_with_draft_tokens_and_the_batch_is_still_ours(
 
 
 def unseeded_tokens(runner, seed):
-    import numpy as np
-
     serve_short_rows()
     # Each runner's own source: V2 gives a request its seed from numpy's generator.
     torch.manual_seed(seed if runner == "v1" or runtime.profile.name == "310p" else 0)
@@ -215,7 +216,7 @@ def audit_some_steps(runner, patch_id, drafts, is_sabotaged):
         manager().start()
     for kind in (KernelRows, TorchRows) * is_sabotaged:  # allowed, but not by the random numbers
         kind.draw = lambda self, *a, draw=kind.draw: draw(self, *a).copy_(self.logits.argmax(1))
-    requests = check.requests_of([CHAT | {"drafts": drafts, "temperature": 2.0}], 2)
+    requests = check.requests_of([{"drafts": drafts, "temperature": 9.0, "top_k": 20}], 2)
     logits = check.long_tailed(2 + 2 * len(drafts), VOCAB, torch.float32)
     step(runner, requests, logits, steps=3)
     audit._comparisons(os.getpid()).join()

@@ -13,7 +13,7 @@ def greedy_tokens(drafts):
     """Each row favours small ids, and a penalty rules out those that were seen."""
     runtime.pass_over(["step", "v2_penalties"])
     options = [{"presence_penalty": 2.0}, {"repetition_penalty": 9.0}]
-    requests = [Request([1], [0], list(drafts), **own) for own in options]
+    requests = [Request([1], [0], list(drafts), temperature=1, top_k=1, **own) for own in options]
     logits = torch.linspace(2, 1, VOCAB).repeat(2 + 2 * len(drafts), 1)
     return step("v2", requests, logits, steps=1 if drafts else 2)[1:]
 
