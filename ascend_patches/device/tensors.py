@@ -145,9 +145,14 @@ def _chunks_of(rows: _Array, width: int) -> tuple[_Array, _Array]:
     """
     span = np.arange(rows[0], rows[-1] + 1)
     count = max(-(-width // (runtime.profile.tiling.scatter - 2)), _FEWEST_SCATTERED_ROWS)
-    owners, origins = rows.searchsorted(span), np.arange(count) * -(-width // count) - 1
+    owners, origins = rows.searchsorted(span), np.arange(count) * _chunk_size(width, count) - 1
     origins = np.where((rows[owners] == span)[:, None], origins, width)
     return owners.repeat(count), origins.reshape(-1, 1)
+
+
+def _chunk_size(width: int, count: int) -> int:
+    """A copy with shorter runs would go to the AI CPU."""
+    return max(-(-width // count), 32)
 
 
 def _put_in_chunks(
@@ -162,10 +167,11 @@ def _put_in_chunks(
         for slab, *places in zip(*slabs, strict=True):
             _put_in_chunks(slab, columns, values, *places)
         return
-    size = -(-width // count)
+    size = _chunk_size(width, count)
     copy, whole = logits.new_empty((len(owners), size + 2)), width // size
     chunks = copy.view(rows, -1, size + 2)[..., 1:-1]
-    pairs = [(chunks[:, :whole], logits[:, : whole * size].unflatten(1, (whole, size)))]
+    body = logits[:, : whole * size].unflatten(1, (whole, size))
+    pairs = [(chunks[:, :whole], body)] if whole else []
     if rest := width % size:
         pairs.append((chunks[:, whole, :rest], logits[:, -rest:]))
     for copied, own in pairs:
