@@ -40,6 +40,11 @@ def serve_three_clients(patches: bool) -> None:
     while engine.has_unfinished_requests():
         step()
     print(f"patches {'on ' if patches else 'off'}  {PROMPT!r} -> {answers['third']!r}", flush=True)
+    if patches:
+        import ascend_patches
+
+        own = next(patch for patch in ascend_patches.status() if patch.id == "v1_step")
+        print(f"{own.id} served {own.calls} steps, on the {own.backend} back end", flush=True)
 
 
 def main() -> None:

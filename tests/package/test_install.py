@@ -38,6 +38,7 @@ def test_it_installs_and_runs_the_main_job(kind, sources, tmp_path):
     answers = dict(re.findall(r"^patches (off|on) .* -> '(.*)'$", output, re.MULTILINE))
     assert set(answers["off"].split()) <= {"yes", "no"}, output
     assert answers["on"].startswith(" Paris"), output
+    assert re.search(r"v1_step served [1-9]\d* steps, on the triton back end", output), output
     # An install into an empty folder brings every dependency, so these are none of them.
     brought = {path.name for path in (tmp_path / "site").iterdir()}
     assert not brought & {"torch", "vllm", "triton", "numpy"}
