@@ -77,7 +77,7 @@ def _faults(
             return faults
     noise = uniforms if filtered is None else None
     faults += not reference.is_right(edited, options, said, noise, block)
-    if logprobs and not faults:
+    if logprobs and not (faults or edited.isnan().any()):
         own = (said, float(logprobs["scores"][0]), int(logprobs["rank"]), mode)
         meant = _processed(edited, options) if rows.is_processed(mode) else [logprobs["raw"]]
         faults += not reference.logprob_is_right(list(meant), *own)

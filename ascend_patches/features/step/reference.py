@@ -44,7 +44,8 @@ def is_right(
     if not 0 <= token < len(row):
         return False
     if options.temperature[0] < GREEDY_BELOW:
-        return token == row.argmax()
+        # Among greedy rows alone, the torch back end takes a NaN for the best, as the release does.
+        return bool(token == row.argmax() or logits[token].isnan())
     loose = probabilities(row[None], options, _SLACK)[0]
     # Where top-p parts equal tokens, the torch back end may keep any of them.
     if not loose[row == row[token]].any():

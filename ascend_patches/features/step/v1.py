@@ -170,7 +170,8 @@ class _Step:
         self._process(logits)
 
     def edited_copy(self) -> Tensor:
-        self.edit(edited := self.logits.to(torch.float32, copy=True))
+        keeps_raw = self.metadata.max_num_logprobs is not None
+        self.edit(edited := self.logits.to(torch.float32, copy=keeps_raw))
         return edited
 
     def release(self, filtered: Tensor, seeded: Tensor) -> Tensor:

@@ -46,7 +46,10 @@ class TorchRows(Rows):
         self._noise: Any = self._uniforms(math.prod(groups.noise)) if groups.has_noise else None
         if isinstance(self._noise, np.ndarray):
             self._noise = upload(self._noise, device)
-        self._ordered = _without_nan(_select(self._edited, groups.order))
+        self._ordered = _select(self._edited, groups.order)
+        # For greedy rows alone, that pass would cost more than the release's whole step.
+        if groups.has_noise or self.seeded is not None:
+            self._ordered = _without_nan(self._ordered)
         is_one_kind = len(groups.each) == 1
         parts = [self._ordered] if is_one_kind else self._ordered.split_with_sizes(groups.sizes)
         self._tokens: list[Tensor] = []
