@@ -216,7 +216,7 @@ def audit_some_steps(runner, patch_id, drafts, is_sabotaged):
         manager().start()
     for kind in (KernelRows, TorchRows) * is_sabotaged:  # allowed, but not by the random numbers
         kind.draw = lambda self, *a, draw=kind.draw: draw(self, *a).copy_(self.logits.argmax(1))
-    requests = check.requests_of([{"drafts": drafts, "temperature": 9.0, "top_k": 20}], 2)
+    requests = check.requests_of([{"drafts": drafts, "temperature": 2.0, "top_k": 20}], 2)
     logits = check.long_tailed(2 + 2 * len(drafts), VOCAB, torch.float32)
     step(runner, requests, logits, steps=3)
     audit._comparisons(os.getpid()).join()
