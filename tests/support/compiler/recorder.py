@@ -113,8 +113,9 @@ def record():
         recorder.wanted, recorder.in_trial = None, True
         vocabularies = (*VOCABULARIES, KERNEL_VOCABULARIES[-1])
         dtypes = (torch.bfloat16, torch.float16, torch.float32)
-        for runner, vocab, dtype in zip(("v1", "v2", "v2"), vocabularies, dtypes, strict=True):
-            warm_up.launch_everything(runner, vocab, dtype, CPU)
+        for vocab, dtype in zip(vocabularies, dtypes, strict=True):
+            warm_up.launch_everything("v1", vocab, dtype, CPU)
+        warm_up.launch_everything("v2", vocabularies[0], dtypes[0], CPU)
         # The one kernel of no operation: `launch_grid` tries the chip with it.
         recorder.in_trial = False
         grid = next(patch for patch in manager().patches if patch.id == "launch_grid")
