@@ -237,3 +237,30 @@
   cured_by: [v1_grammar_rows]
   log: |
     TypeError: apply_token_bitmask_inplace_cpu(): incompatible function arguments. The following argument types are supported:
+
+- origin: vllm-ascend 0.35's batch-job scheduler on the mocked 910B, with one job more than max_jobs
+  machine: --vllm-ascend 0.35.0 --device 910b
+  cured_by: [batch_jobs]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/core/batch_job_aware_scheduler.py", line 425, in add_request
+      File "/vllm-workspace/vllm_ascend/core/batch_job_aware_scheduler.py", line 503, in _get_or_create_job_bucket
+    RuntimeError: Maximum number of jobs (2) exceeded. Cannot create new job 'c'. Current number of jobs: 2.
+
+- origin: vllm-ascend 0.23 on the mocked 310P, an idle replica's MTP drafter with a shared LM head
+  machine: --vllm-ascend 0.23.0 --device 310p
+  cured_by: [v1_shared_lm_head]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/worker/worker.py", line 987, in execute_dummy_batch
+      File "/vllm-workspace/vllm_ascend/spec_decode/llm_base_proposer.py", line 705, in dummy_run
+      File "/vllm-workspace/vllm_ascend/spec_decode/llm_base_proposer.py", line 1331, in _run_merged_draft
+    RuntimeError: The expanded size of the tensor (64) must match the existing size (32) at non-singleton dimension 0.  Target sizes: [64].  Tensor sizes: [32]
+
+- origin: vllm-ascend 0.35 on the mocked 910B, prompt logprobs with a shared LM head
+  machine: --vllm-ascend 0.35.0 --device 910b
+  cured_by: [v2_shared_lm_head]
+  log: |
+    Traceback (most recent call last):
+      File "/vllm-workspace/vllm_ascend/worker/v2/model_runner.py", line 456, in sample_tokens
+    NotImplementedError: prompt logprobs and fixed-token prompt scoring are not supported with lmhead TP.
