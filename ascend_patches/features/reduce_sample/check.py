@@ -38,7 +38,9 @@ def _step_of_rank(rank: int, driver: V1Driver, logits: Tensor, sent: list[Tensor
     def all_gather(tensor: Tensor, dim: int) -> Tensor:
         if rank == 0:
             sent.append(tensor.clone())
-        return torch.cat((sent.pop(0) if rank else tensor, tensor), dim)
+        first = sent.pop(0) if rank else tensor
+        assert_equal(tensor.shape, first.shape)
+        return torch.cat((first, tensor), dim)
 
     group = SimpleNamespace(rank_in_group=rank, all_gather=all_gather)
     with (
@@ -71,6 +73,17 @@ def _compare(options: list[dict[str, Any]], device: torch.device) -> None:
         assert_close(actual.logprobs_tensors.logprobs, expected.logprobs_tensors.logprobs)
 
 
+def _compare_beside_an_unused_slot(device: torch.device) -> None:
+    """Nothing initialises such a slot, so each rank may find another top-k there."""
+    sent, logits = list[Tensor](), -50 * (torch.arange(_VOCAB, device=device) - 90.25).abs()
+    for rank in (0, 1):
+        driver = V1Driver([Request(temperature=1.0, top_k=5), Request()], _VOCAB, device)
+        driver.finish(1)
+        driver.batch.top_k_cpu[1] = 10 + rank
+        output = _step_of_rank(rank, driver, logits[None], sent)
+    assert_equal(output.sampled_token_ids.tolist(), [[90]])
+
+
 def _cases(device: torch.device) -> Iterator[Case]:
     narrow = {"temperature": 1.0, "top_k": 5}
     table: dict[str, list[dict[str, Any]]] = {
@@ -87,6 +100,7 @@ def _cases(device: torch.device) -> Iterator[Case]:
     }
     for name, options in table.items():
         yield Case(name, partial(_compare, options, device))
+    yield Case("top-k beside an unused slot", partial(_compare_beside_an_unused_slot, device))
 
 
 CHECKS = {"v1_reduce_sample": Check(_cases)}

@@ -43,6 +43,9 @@ def sample_tokens(original: Any, self: Any, grammar_output: Any) -> Any:
             # A soft cap has made the padding finite.
             logits[:, max(vocab - group.rank_in_group * width, 0) :] = -torch.inf
             if not batch.all_greedy:
+                # The runner sizes its gather by the largest top-k of all slots. An unused slot
+                # holds whatever was in that memory, which differs from rank to rank.
+                batch.top_k_cpu[batch.num_reqs :] = vocab
                 # With draft tokens, the runner leaves this at an earlier step's value.
                 self.sampler.prepare_sampling(int(batch.top_k_cpu[: batch.num_reqs].max()))
             return original(self, grammar_output)

@@ -94,6 +94,7 @@ FAULTS = {
         "greedy, in the last shard": ">=0.20,<0.30",
         "logprobs": ">=0.20,<0.30",
         "top-k above a shard's width": ">=0.20,<0.30",
+        "top-k beside an unused slot": ">=0.20,<0.30",
     },
     ("310p", "v1_reduce_sample"): {"top-k, in the last shard": ">=0.20,<0.30"},
     ("910b", "v2_fp32_logits"): {"a small bias": "==0.26.*", "a low temperature": "==0.26.*"},
