@@ -1885,13 +1885,9 @@ patches:
     uses:
       - vllm.sampling_params:SamplingParams.{thinking_token_budget, trace_decode_token_ids}
       - vllm.config.vllm:VllmConfig.reasoning_config
-      - &own_ends
-        - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids, reasoning_parser,
+      - &markers_of_thought
+        - vllm.config.reasoning:ReasoningConfig.{reasoning_end_token_ids,
           reasoning_start_token_ids, natural_reasoning_end_token_ids}
-        - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
-          ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
-        - vllm.tokenizers.registry:cached_tokenizer_from_config
-        - vllm.tokenizers.protocol:TokenizerLike.{encode, get_added_vocab}
       - vllm.v1.worker.gpu.model_states.interface:ModelState.vllm_config
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.states:RequestState.{all_token_ids, prompt_len, total_len}
@@ -1918,11 +1914,6 @@ patches:
       - target: vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._apply_postprocess
         params: [self, logits, expanded_idx_mapping, idx_mapping_np, input_ids, expanded_local_pos]
         wrap: ascend_patches.features.forced_tokens.v2_310p:apply_postprocess
-      - &note_own_ends
-        target: vllm.config.reasoning:ReasoningConfig.initialize_token_ids
-        params: [self, model_config]
-        wrap: ascend_patches.features.thinking.ends:note_own_ends
-        role: bookkeeping
 
   - id: draft_options
     since: "0.3"
@@ -2016,7 +2007,7 @@ patches:
       - vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.{apply_to_logits,
         has_tracked_requests, sync_batch, update_state}
       - vllm.config.vllm:VllmConfig.reasoning_config
-      - *own_ends
+      - *markers_of_thought
       - vllm_ascend.ascend_config:{get_ascend_config, _INIT_VLLM_CONFIG}
       - vllm_ascend.ascend_config:AscendConfig.vllm_config
     after: [v1_seeded_310p, min_tokens]  # either order works
@@ -2024,7 +2015,6 @@ patches:
       - target: vllm.v1.worker.gpu_input_batch:InputBatch.add_request
         params: [self, request]
         wrap: ascend_patches.features.thinking.v1:add_request
-      - *note_own_ends
       - target: vllm.v1.worker.gpu_input_batch:InputBatch._make_sampling_metadata
         vllm: "<0.24"
         params: [self]
@@ -2048,7 +2038,7 @@ patches:
       call. The patch runs vLLM's own search for each token that the parser takes for an end.
     upstream: https://github.com/vllm-project/vllm/blob/v0.35.0/vllm/v1/worker/gpu/sample/thinking_budget.py
     remove_when: vLLM's V2 budget knows a parser's implicit ends.
-    restart: It asks the reasoning parser as the server starts.
+    restart: It builds its tables with the sampler.
     needs: [vllm_ascend]
     skip:
       - 310p_has_its_own_v2
@@ -2056,7 +2046,7 @@ patches:
         reason: "no such target: this release's V2 sampler has no thinking budget"
     watches: [vllm.v1.worker.gpu.sample.thinking_budget:apply_thinking_budget]
     uses:
-      - *own_ends
+      - *markers_of_thought
       - vllm.v1.worker.gpu.sample.thinking_budget:{_COLD_SCAN_BLOCK,
         _update_committed_marker_cache_kernel}
       - vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.{_reset_reqs, device, enabled,
@@ -2070,18 +2060,14 @@ patches:
       - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.apply
         params: [self, logits, ...]
         wrap: ascend_patches.features.thinking.v2:apply
-        optional: true
       - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.__init__
         params: [self, req_states, reasoning_config]
         wrap: ascend_patches.features.thinking.v2:init
         role: bookkeeping
-        optional: true
       - target: vllm.v1.worker.gpu.sample.thinking_budget:ThinkingBudgetState.apply_staged_writes
         params: [self]
         wrap: ascend_patches.features.thinking.v2:apply_staged_writes
         role: bookkeeping
-        optional: true
-      - *note_own_ends
 
   - id: real_tokens
     since: "0.2"
@@ -2424,7 +2410,8 @@ patches:
     symptom: >-
       With `enable_reduce_sample`, logprobs cover one rank's tokens; bias, masks and grammars hit the
       wrong tokens or kill the server, as does a large top-k; and the last rank's ids are shifted if
-      the vocabulary was padded. With EAGLE, the server does not start.
+      the vocabulary was padded. On some starts, any top-k kills it. With EAGLE, the server does not
+      start.
     why: >-
       Each rank keeps its own slice of the logits, but only greedy and top-k sampling know that. The
       patch gives the slices one width, and gathers the logits for any step that needs more.
@@ -3058,6 +3045,25 @@ services:
         uses:
           - vllm_ascend.device_allocator.camem:CaMemAllocator.{default_tag, pointer_to_data}
           - vllm_ascend.device_allocator.camem:AllocationData.{handle, tag}
+
+  - id: thought_ends
+    symptom: A thinking budget does not know that a tool call can end a thought.
+    why: >-
+      Only the front end can ask the reasoning parser, and it never loads the samplers that the
+      budgets' patches wait for.
+    needs: [vllm_ascend]
+    uses:
+      - vllm.config.reasoning:ReasoningConfig.{reasoning_parser, reasoning_start_token_ids}
+      - vllm.reasoning.abs_reasoning_parsers:{ReasoningParser.is_reasoning_end,
+        ReasoningParser.reasoning_end_str, ReasoningParserManager.get_reasoning_parser}
+      - vllm.tokenizers.registry:cached_tokenizer_from_config
+      - vllm.tokenizers.protocol:TokenizerLike.{encode, get_added_vocab}
+    targets:
+      - target: vllm.config.reasoning:ReasoningConfig.initialize_token_ids
+        vllm: ">=0.21"
+        params: [self, model_config]
+        wrap: ascend_patches.features.thinking.ends:note_own_ends
+        role: bookkeeping
 
   - id: engine_checks
     symptom: Another front end, such as vLLM's Rust one, lets through requests that kill the engine.

@@ -233,3 +233,16 @@ def test_a_newer_built_in_patch_gives_way_to_a_sites_id_and_to_its_replacement(b
 def declared(world, entry):
     world.declare(entry)
     return world.registry
+
+
+def test_no_target_in_the_front_end_waits_for_a_module_that_only_workers_load():
+    in_front = ("vllm.config.", "vllm.sampling_params", "vllm.entrypoints.", "vllm.v1.engine.")
+    in_workers = (".worker.", ".sampler", ".rejection_sampler", "model_runner")
+    stuck = [
+        entry.id
+        for entry in (*loader.load(), *loader.services())
+        if any(each.symbol.module.startswith(in_front) for each in entry.targets)
+        for each in entry.targets
+        if not each.optional and any(part in each.symbol.module for part in in_workers)
+    ]
+    assert stuck == []

@@ -1,13 +1,11 @@
 """What vLLM's own reasoning parsers take for the end of a thought."""
 
-import importlib
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 from ascend_patches.features.structured_output.grammar_cases import tokenizer
-from ascend_patches.harness import worker
 from tests.support.patched_host import on_patched_host
 from tests.ut.features.test_checks_ascend import mismatches
 
@@ -15,8 +13,6 @@ from tests.ut.features.test_checks_ascend import mismatches
 def ends_by_parser(*parsers):
     from vllm.config import ReasoningConfig
 
-    if worker.is_310p():  # its patch binds only in a process that has loaded its sampler
-        importlib.import_module("vllm_ascend._310p.worker.v2.sampler")
     words = tokenizer()
     words.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
     found = {}
@@ -34,9 +30,8 @@ def ends_by_parser(*parsers):
 
 
 @pytest.mark.vllm(">=0.21")
-@pytest.mark.parametrize("chip", ["910b", pytest.param("310p", marks=pytest.mark.vllm(">=0.35"))])
-def test_a_parser_names_its_tag_and_any_tool_call_that_ends_a_thought(chip):
-    assert on_patched_host(chip, ends_by_parser, "deepseek_r1", "deepseek_v3", "qwen3", "") == {
+def test_a_parser_names_its_tag_and_any_tool_call_that_ends_a_thought():
+    assert on_patched_host("910b", ends_by_parser, "deepseek_r1", "deepseek_v3", "qwen3", "") == {
         "deepseek_r1": {"</think>"},
         "deepseek_v3": {"</think>"},
         "qwen3": {"</think>", "<tool_call>"},
