@@ -177,8 +177,9 @@ patches:
         SamplerOutput.num_sampled}
       - vllm.v1.worker.gpu.sample.sampler:Sampler
       - vllm.v1.worker.gpu.sample.gumbel:gumbel_sample
-      - vllm_ascend.ascend_config:{_ASCEND_CONFIG, AscendConfig.rejection_sampler_config,
-        RejectionSamplerConfig.enable_entropy_verify}
+      - &entropy_rule
+        - vllm_ascend.ascend_config:{_ASCEND_CONFIG, AscendConfig.rejection_sampler_config,
+          RejectionSamplerConfig.enable_entropy_verify}
       - vllm.v1.worker.gpu.metrics.logits:get_num_nans
       - vllm.v1.worker.gpu.input_batch:get_num_sampled_and_rejected
       - vllm.v1.worker.gpu.input_batch:InputBatch.{num_reqs, idx_mapping, idx_mapping_np,
@@ -2738,8 +2739,7 @@ patches:
       - vllm.v1.worker.gpu.sample.states:SamplingStates.{seeds_set, temperature}
       - vllm.v1.worker.gpu.buffer_utils:UvaBackedTensor.np
       - vllm.v1.worker.gpu.input_batch:InputBatch.idx_mapping_np
-      - vllm_ascend.ascend_config:{get_ascend_config, AscendConfig.rejection_sampler_config,
-        RejectionSamplerConfig.enable_entropy_verify}
+      - *entropy_rule
     targets:
       - target: vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler.__call__
         params: [self, logits, input_batch, ...]

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_patches.harness.runners import holds
+from ascend_patches.features.drafts.v2_rules import noise_arguments, verifies_by_entropy
 
-_holds = functools.cache(holds)
 _OTHER_RULES = ("use_fp64", "use_block_verification", "fly_window_size")
 
 
@@ -37,8 +36,7 @@ def _draw_and_compare(theirs: Any, *args: Any, **kwargs: Any) -> Any:
     if _has_another_rule(args, kwargs):
         return theirs(*args, **kwargs)
     logits, _, inputs, starts, positions, _, slots, _, temperatures, seeds, most, _ = args
-    flags = {"is_drafting": False} if _holds("v2_noise_knows_drafts") else {}
-    drawn = gumbel_sample(logits, slots, temperatures, seeds, positions, False, **flags)
+    drawn = gumbel_sample(logits, slots, temperatures, seeds, positions, **noise_arguments())
 
     rows = starts[:-1, None] + torch.arange(most + 1, dtype=starts.dtype, device=starts.device)
     cells = rows.clamp(max=len(drawn) - 1).flatten()
@@ -49,12 +47,7 @@ def _draw_and_compare(theirs: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _has_another_rule(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    from vllm_ascend.ascend_config import get_ascend_config
-
     draft_logits, synthetic_rates = args[1], args[11]
     if any(each is not None for each in (draft_logits, synthetic_rates, kwargs.get("contexts"))):
         return True
-    rules = _holds("v2_has_entropy_verify") and get_ascend_config().rejection_sampler_config
-    if rules and rules.enable_entropy_verify:
-        return True
-    return any(kwargs.get(rule) for rule in _OTHER_RULES)
+    return verifies_by_entropy() or any(kwargs.get(rule) for rule in _OTHER_RULES)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ascend_patches.features.step import reference, rows
 from ascend_patches.features.step.columns import GREEDY_BELOW
+from ascend_patches.features.step.empty_rows import BANNED
 from ascend_patches.features.step.options import Options
 from ascend_patches.harness import audits
 from ascend_patches.harness.audits import Call, Comparison
@@ -67,11 +68,11 @@ def _faults(
     filtered: Tensor | None = None, **logprobs: Tensor,
 ) -> int:  # fmt: skip
     faults, said = 0, int(token)
-    if not edited.float().nan_to_num(-torch.inf).max() > -6e4:  # no token is the right one
+    if not edited.float().nan_to_num(-torch.inf).max() > BANNED:  # no token is the right one
         return int(not 0 <= said < len(edited) and filtered is None)
     if filtered is not None:
         shares = filtered.double().softmax(0)
-        edges = (reference.probabilities(edited[None], options, s)[0] for s in (0, 2e-4, -2e-4))
+        edges = (reference.probabilities(edited[None], options, s)[0] for s in reference.SLACKS)
         faults += all((shares - expected).abs().sum() > 2e-3 for expected in edges)
         if said < 0:  # it follows a rejected draft token
             return faults
@@ -88,6 +89,6 @@ def _processed(edited: Tensor, options: Options) -> Iterator[Tensor]:
     if options.temperature[0] < GREEDY_BELOW:
         yield edited
         return
-    for slack in (0, 2e-4, -2e-4):
+    for slack in reference.SLACKS:
         is_kept = reference.probabilities(edited[None], options, slack)[0] > 0
         yield (edited.double() / float(options.temperature[0])).where(is_kept, -torch.inf)

@@ -12,6 +12,8 @@ from ascend_patches.harness import audits
 from ascend_patches.patching import audit
 
 AT_ONCE = 32
+# A 310P has no infinity, and gives the least fp16 number instead.
+BANNED = -6e4
 _waiting: list[Tensor] = []
 
 
@@ -27,5 +29,4 @@ def note(bests: list[Tensor]) -> None:
 
 
 def _count(bests: Tensor) -> None:
-    # A 310P has no infinity, and gives the least fp16 number instead.
-    runtime.count_empty_rows(len(bests) - int((bests.float() > -6e4).sum()))
+    runtime.count_empty_rows(len(bests) - int((bests.float() > BANNED).sum()))

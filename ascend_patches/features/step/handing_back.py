@@ -127,9 +127,10 @@ def reason_of(count: int, vocab: int, logits: Any, logprobs: int | None) -> str:
     return SHORT_ROWS if vocab < SHORTEST_ROW else ""
 
 
-def gains_only_from_filters(vocab: int) -> bool:
+def no_gain(has_filter: bool, vocab: int) -> str:
     """With no sort, the release takes fewer calls than torch, unless its noise is the host's."""
-    return not rows.uses_kernels(vocab) and runtime.profile.name != "310p"
+    gains = has_filter or rows.uses_kernels(vocab) or runtime.profile.name == "310p"
+    return "" if gains else NO_GAIN
 
 
 def _site_patches(patches: Iterable[Patch]) -> list[str]:

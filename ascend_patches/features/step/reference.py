@@ -11,6 +11,7 @@ from ascend_patches.features.step.options import Options
 
 # A token this near to an edge may fall either way.
 _SLACK = 2e-4
+SLACKS = (0, _SLACK, -_SLACK)
 
 
 def probabilities(logits: Tensor, options: Options, slack: float = 0) -> Tensor:

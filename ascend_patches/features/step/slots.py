@@ -1,5 +1,6 @@
 """What both V2 samplers share: a batch of some of the requests, which go by slot."""
 
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,16 +24,18 @@ class Part(SimpleNamespace):
         picks, self.rows, *tensors = upload_all(batch.seq_lens.device, *arrays)
         self.idx_mapping, self.expanded_idx_mapping, self.expanded_local_pos = tensors[:3]
         self.idx_mapping_np, self.cu_num_logits_np, self.cu_num_logits = slots, own, tensors[3]
-        self.num_reqs, self._whole, self._requests, self._picks = len(slots), batch, requests, picks
+        self.num_reqs, self._whole, self.requests, self._picks = len(slots), batch, requests, picks
+
+    @cached_property
+    def logits_indices(self) -> Any:
+        return self._whole.logits_indices.index_select(0, self.rows)
 
     def __getattr__(self, name: str) -> Any:
         whole = getattr(self._whole, name)
-        if name == "logits_indices":
-            return whole.index_select(0, self.rows)
         if name == "seq_lens":
             return whole.index_select(0, self._picks)
         by_request = ("seq_lens_np", "prefill_len_np", "seq_lens_cpu_upper_bound")
-        return whole[self._requests] if name in by_request else whole
+        return whole[self.requests] if name in by_request else whole
 
     def by_row(self, output: Any) -> Tensor:
         """A rejection sampler's tokens, one a row, with -1 after each request's last."""

@@ -3,6 +3,7 @@
 import dataclasses
 import operator
 import weakref
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -51,10 +52,8 @@ def forward(
     if args or kwargs:  # a part of a step that the release's rejection sampler has
         return original(self, logits, sampling_metadata, *args, **kwargs)
     step = _Step(self, sampling_metadata, logits)
-    reason, has_filter = step.reason(), any(t is not None for t in _tensors_of(step.metadata)[1:])
-    if not (reason or has_filter) and handing_back.gains_only_from_filters(logits.shape[1]):
-        reason = handing_back.NO_GAIN
-    if reason:
+    has_filter = sampling_metadata.top_k is not None or sampling_metadata.top_p is not None
+    if reason := step.reason() or handing_back.no_gain(has_filter, logits.shape[1]):
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, sampling_metadata)
     _, tokens, found = step.sample()
@@ -80,12 +79,11 @@ def forward_with_drafts(
     if isinstance(drawn, KernelRows):
         accepted = drawn.accept(metadata.cu_num_sampled_tokens, step.requests, places)
     else:
-        starts = step.starts()
-        first_drafts = starts[:-1] - np.arange(step.requests)
-        accepted = drawn.accept(metadata.draft_token_ids, starts, first_drafts, places)
+        first_drafts = step.starts[:-1] - np.arange(step.requests)
+        accepted = drawn.accept(metadata.draft_token_ids, step.starts, first_drafts, places)
     if not found:
         return SamplerOutput(accepted, None)
-    by_place = (step.starts()[:-1, None] + np.arange(places)).clip(max=len(logits) - 1)
+    by_place = (step.starts[:-1, None] + np.arange(places)).clip(max=len(logits) - 1)
     (picks,) = upload_all(logits.device, by_place.ravel())
     return SamplerOutput(accepted, LogprobsTensors(*(p.index_select(0, picks) for p in found)))
 
@@ -242,6 +240,7 @@ class _DraftStep(_Step):
     drafts: Any
     verify: Any  # the release's own step
 
+    @cached_property
     def starts(self) -> Array:
         return np.cumsum([-1, *self.drafts.num_draft_tokens]) + np.arange(1, self.requests + 2)
 
@@ -251,10 +250,10 @@ class _DraftStep(_Step):
         return int(self.requests + count) if is_whole and count else 0
 
     def rows_of(self, requests: Array) -> Array:
-        return rows_of(requests, self.starts())
+        return rows_of(requests, self.starts)
 
     def requests_by_row(self) -> Array:
-        return np.arange(self.requests).repeat(np.diff(self.starts()))
+        return np.arange(self.requests).repeat(np.diff(self.starts))
 
     def draft_tensors(self, spare: Tensor) -> tuple[Tensor, Tensor]:
         return self.drafts.cu_num_sampled_tokens, self.drafts.draft_token_ids
@@ -268,7 +267,7 @@ class _DraftStep(_Step):
         )
 
     def edited_copy(self) -> Tensor:
-        last = self.starts()[1:] - 1
+        last = self.starts[1:] - 1
         order = np.concatenate([np.delete(np.arange(len(self.logits)), last), last])
         regrouped, back = upload_all(self.logits.device, order, order.argsort())
         self.edit(edited := self.logits.index_select(0, regrouped).float())

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,14 +12,14 @@ from vllm.v1.outputs import LogprobsTensors
 from vllm.v1.worker.gpu.sample import sampler as released
 
 from ascend_patches.core import runtime
+from ascend_patches.features.drafts.v2_rules import noise_arguments, verifies_by_entropy
 from ascend_patches.features.penalties import v2_tables
 from ascend_patches.features.step import columns, handing_back, rows, warm_up, with_torch
 from ascend_patches.features.step.columns import GREEDY_BELOW
 from ascend_patches.features.step.options import Array, Options, rows_of
 from ascend_patches.features.step.slots import Part
-from ascend_patches.features.step.with_kernels import KernelRows, Marks, Penalties
+from ascend_patches.features.step.with_kernels import KernelRows, Marks
 from ascend_patches.features.step.with_torch import TorchRows
-from ascend_patches.harness.runners import holds
 from ascend_patches.patching import kept
 
 _PATCH = "v2_step"
@@ -36,7 +35,6 @@ class _State:
     asked: Array  # by slot
     steps: Array  # by slot: how many the torch back end has drawn for its request
     arguments: list[str]  # what this release's `apply_sampling_params` takes after the logits
-    noise_arguments: dict[str, bool]
     is_sharded: bool  # ranks then draw for different requests
     marks: Marks = field(default_factory=Marks)
 
@@ -63,12 +61,10 @@ def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
     parallel = getattr(config, "parallel_config", None)
     signature: inspect.Signature = inspect.signature(self.apply_sampling_params)
     _, *names = signature.parameters
-    flags = ["apply_temperature", *["is_drafting"] * holds("v2_noise_knows_drafts")]
     state = _State(
         np.zeros(len(self.sampling_states.seeds_set), np.uint8),
         np.zeros(len(self.sampling_states.seeds_set), np.uint64),
         [name for name in names if name != "skip_top_k_top_p"],
-        dict.fromkeys(flags, False),
         getattr(parallel, "enable_batch_sharded_sampling", False),
     )
     kept.put(self, state)
@@ -109,12 +105,7 @@ def rehearse(original: Any, *args: Any, **kwargs: Any) -> Any:
 @handing_back.counted_apart
 def call(original: Any, self: Any, logits: Tensor, input_batch: Any) -> Any:
     step = _Step(self, logits, input_batch)
-    reason = step.reason(input_batch.num_reqs)
-    if not (reason or step.any & _FILTERED) and handing_back.gains_only_from_filters(
-        logits.shape[1]
-    ):
-        reason = handing_back.NO_GAIN
-    if reason:
+    if reason := step.reason(input_batch.num_reqs) or step.no_gain():
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch)
     drawn, tokens, found = step.sample(step.release)
@@ -129,7 +120,7 @@ def call_with_drafts(
 ) -> Any:
     step, requests = _Step(self.sampler, logits, input_batch), input_batch.num_reqs
     starts, places = input_batch.cu_num_logits_np[: requests + 1], self.num_speculative_steps + 1
-    reason = handing_back.DRAFT_PROBABILITIES if draft_logits is not None else _other_rule()
+    reason = _other_rule(draft_logits)
     if reason := reason or step.reason(starts[-1]) or handing_back.reason_in(self) or step.excess():
         runtime.hand_back(_PATCH, reason)
         return original(self, logits, input_batch, draft_logits)
@@ -182,6 +173,9 @@ class _Step:
             row_count, states.vocab_size, self.logits, self.count
         )
 
+    def no_gain(self) -> str:
+        return handing_back.no_gain(bool(self.any & _FILTERED), self.logits.shape[1])
+
     def excess(self) -> str:
         """The kernels hold only some rows in fp32."""
         count, vocab = self.logits.shape
@@ -211,7 +205,7 @@ class _Step:
         batch, states = self.batch, self.sampler.sampling_states
         tokens: Tensor = released.gumbel_sample(
             filtered, batch.idx_mapping[seeded], states.temperature.gpu, states.seeds.gpu,
-            batch.positions[batch.logits_indices[seeded]], **self.state.noise_arguments,
+            batch.positions[batch.logits_indices[seeded]], **noise_arguments(),
         )  # fmt: skip
         return tokens
 
@@ -254,14 +248,12 @@ class _Step:
         )
         tables = v2_tables.lend(penalties) if self.any & _PENALISED else None
         edits = self.any & (_EDITED if tables else _EDITED | _PENALISED)
-        marks, part = (
-            Marks(int(scored is True)),
-            Part(batch, self.requests_with(edits)) if edits else None,
-        )
+        marks = Marks(int(scored is True))
+        part = Part(batch, self.requests_with(edits)) if edits else None
         if part or seeded is not None or not isinstance(scored, bool):
             by_request = (self.asked & _SCORED).astype(np.int32)
             if part:
-                by_request[self.requests_with(edits)] += 2 + 2 * part.cu_num_logits_np[:-1]
+                by_request[part.requests] += 2 + 2 * part.cu_num_logits_np[:-1]
             marks = self.state.marks = self.state.marks.renewed(by_request, seeded, logits.device)
         table = logits.new_empty((logits.shape[0], columns.WIDTH), dtype=torch.float32)
         drawn = KernelRows(logits, table, torch.int64, marks, self._options, seeded, scored)
@@ -275,7 +267,7 @@ class _Step:
             batch.seq_lens, sampler.req_states.prefill_len.gpu, *self.counts,
             more=(int(tables is not None),),
         )  # fmt: skip
-        drawn.penalties = tables and Penalties(*tables)
+        drawn.penalties = tables
         if part:
             drawn.edited = self._edited(logits.index_select(0, part.rows), part, not tables).float()
         return drawn
@@ -329,11 +321,10 @@ class _Step:
         return np.random.default_rng(key).random(count, np.float32) * np.float32(with_torch.MOST)
 
 
-def _other_rule() -> str:
-    """vllm-ascend keeps this rule of acceptance in its own settings."""
-    config = getattr(sys.modules.get("vllm_ascend.ascend_config"), "_ASCEND_CONFIG", None)
-    rules = getattr(config, "rejection_sampler_config", None)
-    return handing_back.OPTION if rules and rules.enable_entropy_verify else ""
+def _other_rule(draft_logits: Tensor | None) -> str:
+    if draft_logits is not None:
+        return handing_back.DRAFT_PROBABILITIES
+    return handing_back.OPTION if verifies_by_entropy() else ""
 
 
 def _processors_of(sampler: Any) -> list[Any]:

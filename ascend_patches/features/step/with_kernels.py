@@ -22,13 +22,6 @@ _WARPS = {"describe_v1": 1, "describe_v2": 1, "accept": 1, "keep": 8, "score": 1
 _MOST_DRAFTS = 128  # as in vLLM
 
 
-class Penalties(NamedTuple):
-    """V2's own tables, by slot. The kernels apply them as they read the logits."""
-
-    counts: Tensor
-    prompted: Tensor
-
-
 class Marks(NamedTuple):
     """What only the host knows; see kernels/describe.py. Most batches need no upload."""
 
@@ -50,7 +43,7 @@ class KernelRows(Rows):
 
     block = _BLOCK
     edited: Tensor | None = None
-    penalties: Penalties | None = None
+    penalties: tuple[Tensor, Tensor] | None = None  # V2's counts and prompts' bits, by slot
 
     def __init__(
         self, logits: Tensor, table: Tensor, token_type: torch.dtype, marks: Marks,
@@ -86,7 +79,7 @@ class KernelRows(Rows):
         self._reading = (
             self.logits, self.logits.stride(0),
             *((self.table, 0) if edited is None else (edited, edited.shape[0])),
-            *((*penalties, len(penalties.counts)) if penalties else (self.spare, self.spare, 0)),
+            *((*penalties, len(penalties[0])) if penalties else (self.spare, self.spare, 0)),
             self.table, self._stats, self._rows,
         )  # fmt: skip
         self._scan(self._reading, True, mode.startswith("raw"))
