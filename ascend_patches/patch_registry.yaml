@@ -2319,7 +2319,7 @@ patches:
       With balanced scheduling or dynamic batches, a request with a grammar never starts. With LoRA
       and pipeline stages or draft tokens, more adapters run than `max_loras`, and the server dies.
       A preemption kills vllm-ascend 0.26's recompute scheduler, and with three or more pipeline
-      stages it can repeat a token.
+      stages it can repeat a token. With dynamic batches and priorities, a preempted request still runs.
     why: >-
       vLLM puts a request with a grammar in a queue that those schedulers never read, counts only one
       step's adapters, and loses count of a preempted request's pending tokens. The patch uses the
@@ -2361,6 +2361,16 @@ patches:
         params: [self, ...]
         wrap: ascend_patches.features.scheduling.schedulers:keep_one_queue
         optional: true
+      - target: vllm_ascend.core.scheduler_dynamic_batch:SchedulerDynamicBatch.__init__
+        vllm_ascend: "<0.20"  # after that, no engine can build it
+        params: [self, ...]
+        wrap: ascend_patches.features.scheduling.schedulers:leave_out_the_preempted
+        optional: true
+        uses:
+          - vllm.v1.core.sched.scheduler:Scheduler._update_after_schedule
+          - vllm.v1.request:Request.request_id
+          - vllm.v1.core.sched.output:SchedulerOutput.{num_scheduled_tokens, scheduled_encoder_inputs,
+            scheduled_spec_decode_tokens, total_num_scheduled_tokens}
       - target: vllm_ascend.core.recompute_scheduler:RecomputeScheduler.__init__
         vllm_ascend: "==0.26.*"
         params: [self, ...]

@@ -109,6 +109,21 @@ def keep_pending_tokens(original: Any, self: Any, *args: Any, **kwargs: Any) -> 
     self._preempt_request = preempt_request
 
 
+def leave_out_the_preempted(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    """By priority, this scheduler can preempt a request that it has put in the step already."""
+    original(self, *args, **kwargs)
+    update = self._update_after_schedule
+
+    def update_after_schedule(step: Any) -> None:
+        for name in step.num_scheduled_tokens.keys() - {each.request_id for each in self.running}:
+            step.total_num_scheduled_tokens -= step.num_scheduled_tokens.pop(name)
+            step.scheduled_spec_decode_tokens.pop(name, None)
+            step.scheduled_encoder_inputs.pop(name, None)
+        update(step)
+
+    self._update_after_schedule = update_after_schedule
+
+
 def _vary_by_waiting_request(base: Any, name: str, for_step: Callable[[Any, Any], _Choose]) -> type:
     """Give a setting of the scheduler its own value for each waiting request that a step tries.
 

@@ -93,6 +93,32 @@ def test_a_request_with_a_grammar_starts_under_vllm_ascends_schedulers(name):
     assert on_patched_host("910b", start_with_a_grammar, name) == (["b"], ["a"])
 
 
+def step_that_preempts_by_priority():
+    """The two fill the cache. Then the later one, which is more urgent, needs another block."""
+    sys.modules.setdefault("pandas", ModuleType("pandas"))
+    scheduler = make_scheduler(
+        length=8192,
+        budget=8192,
+        policy="priority",
+        scheduler_cls="vllm_ascend.core.scheduler_dynamic_batch.SchedulerDynamicBatch",
+        SLO_limits_for_dynamic_batch=-1,
+    )
+    idle = add(scheduler, "idle", 4, priority=1)
+    scheduler.update_from_output(step := scheduler.schedule(), result_of(step, 7))
+    add(scheduler, "urgent", 62 * 128)
+    scheduler.update_from_output(step := scheduler.schedule(), result_of(step, 7))
+    step = scheduler.schedule()
+    assert idle.status.name == "PREEMPTED"
+    return step.num_scheduled_tokens, step.total_num_scheduled_tokens, idle.num_computed_tokens
+
+
+@pytest.mark.vllm_ascend(">=0.18,<0.20")
+def test_the_dynamic_batch_scheduler_does_not_run_a_request_that_it_has_preempted():
+    faulty = on_patched_host("910b", step_that_preempts_by_priority, without=["waiting_requests"])
+    assert faulty == ({"idle": 1, "urgent": 1}, 2, 1)
+    assert on_patched_host("910b", step_that_preempts_by_priority) == ({"urgent": 1}, 1, 0)
+
+
 def steps_in_each_state():
     from vllm.v1.engine.core import PauseState  # the patch binds once this module has loaded
 
