@@ -27,7 +27,8 @@ def between_steps(core: Any, task: Callable[[], Any]) -> Future[Any]:
 
 def handle_request(original: Any, self: Any, request_type: Any, request: Any) -> Any:
     if request_type is not _OUR_REQUEST:
-        has_been_used.set()
+        if not has_been_used.is_set():  # to set it takes a lock
+            has_been_used.set()
         return original(self, request_type, request)
     task, outcome = request
     try:
