@@ -51,6 +51,7 @@ conditions:
   v2_drafts_lack_chosen_ids: {vllm: ">=0.27,<0.34"}
   processor_checks_grammars: {vllm: "<0.17"}
   grammar_checks_take_the_model: {vllm: ">=0.24"}
+  front_end_bounds_prompts: {vllm: ">=0.35"}
   client_errors_have_a_class: {vllm: ">=0.27"}
   ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
   ascend_has_reduce_sample: {vllm_ascend: ">=0.20,<0.30"}
@@ -1110,6 +1111,7 @@ patches:
       verification of draft tokens get a warning: they trade exact sampling for speed.
     needs: [vllm_ascend]
     watches:
+      - vllm.renderers.base:BaseRenderer.validate_token_ids
       - vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request
       - vllm.v1.worker.gpu.sample.bad_words:BadWordsState.add_request
       - vllm_ascend._310p.worker.v2.sampler:Ascend310PSampler._add_request_impl
@@ -1127,7 +1129,7 @@ patches:
       - vllm.config.vllm:VllmConfig.{additional_config, model_config, scheduler_config,
         speculative_config, use_v2_model_runner, watermark_config}
       - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
-        max_model_len, skip_tokenizer_init}
+        is_multimodal_model, max_model_len, skip_tokenizer_init}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
       - vllm.config.vllm:VllmConfig.parallel_config
       - vllm.config.parallel:ParallelConfig.tensor_parallel_size
@@ -1146,6 +1148,10 @@ patches:
         vllm: ">=0.17"
         params: [self, ...]
         value: ascend_patches.features.request_checks.front_end:by_the_largest_id
+      - target: vllm.sampling_params:SamplingParams._validate_logit_bias
+        vllm: ">=0.17"
+        params: [self, model_config]
+        value: ascend_patches.features.request_checks.front_end:bias_by_the_largest_id
       - target: vllm.v1.engine.input_processor:InputProcessor.__init__
         params: [self, vllm_config, ...]
         wrap: ascend_patches.features.request_checks.front_end:check_engine
@@ -1193,7 +1199,7 @@ patches:
       - target: vllm.sampling_params:SamplingParams.update_from_generation_config
         vllm: ">=0.35"
         params: [self, generation_config, eos_token_id]
-        wrap: ascend_patches.features.answers.stops:update_from_generation_config
+        value: ascend_patches.features.answers.stops:with_the_models_stops
 
   - id: bad_word_spelling
     since: "0.3"
@@ -1375,7 +1381,8 @@ patches:
     uses:
       - vllm.v1.engine.logprobs:LogprobsProcessor.{tokenizer, prompt_logprobs,
         _update_prompt_logprobs}
-      - vllm.v1.engine:EngineCoreRequest.prompt_token_ids
+      - vllm.v1.engine:EngineCoreRequest.{prompt_token_ids, sampling_params}
+      - vllm.sampling_params:SamplingParams.prompt_logprobs
       - vllm.tokenizers.protocol:TokenizerLike.decode
       - vllm.entrypoints.openai.completion.protocol:CompletionLogProbs.{tokens, token_logprobs,
         text_offset}
@@ -1384,7 +1391,7 @@ patches:
     targets:
       - target: vllm.v1.engine.logprobs:LogprobsProcessor.from_new_request
         params: [cls, tokenizer, request]
-        wrap: ascend_patches.features.answers.echo:from_new_request
+        value: ascend_patches.features.answers.echo:knowing_the_prompt
       - target: vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion.completion_stream_generator
         params: [self, request, ...]
         wrap: ascend_patches.features.answers.echo:completion_stream
@@ -1430,7 +1437,7 @@ patches:
     targets:
       - target: vllm.v1.engine.async_llm:AsyncLLM._add_request
         params: [self, request, prompt, parent_req, index, queue]
-        wrap: ascend_patches.features.answers.unsent:add_request
+        value: ascend_patches.features.answers.unsent:forgetting_failures
         optional: true
       - target: vllm.config.model:ModelConfig.get_diff_sampling_param
         params: [self]

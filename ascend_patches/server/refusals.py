@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ascend_patches.core import runtime
-from ascend_patches.features.request_checks import front_end, support
+from ascend_patches.features.request_checks import front_end, rules, support
 from ascend_patches.features.request_checks.errors import refuse
 from ascend_patches.patching import kept, process
 from ascend_patches.server import engine
@@ -39,6 +39,7 @@ class _Inquiry:
     """A front end's last question. Only the first is waited for, so no request waits for a step."""
 
     due: float = 0.0
+    has_heard: bool = False
     # Not the process's, since it may run several engines.
     lost: set[str] = field(default_factory=set)
     tasks: list[asyncio.Future[None]] = field(default_factory=list)
@@ -62,8 +63,7 @@ def in_async_front_end(original: Function) -> Function:
         except Exception:
             kept.of(client, _Inquiry).give_up()
 
-    @functools.wraps(original)
-    async def add_request(
+    async def add_if_served(
         self: Any, request_id: str, prompt: Any, params: Any, *a: Any, **k: Any
     ) -> Any:
         inquiry = kept.of(self.engine_core, _Inquiry)
@@ -72,9 +72,17 @@ def in_async_front_end(original: Function) -> Function:
         if not inquiry.tasks[0].done():
             # vLLM's client fails on the answer to a cancelled call.
             await asyncio.shield(inquiry.tasks[0])
-        if inquiry.lost:
-            refuse(errors_in(params, inquiry.lost))
+        inquiry.has_heard = True
+        refuse(errors_in(params, inquiry.lost))
         return await original(self, request_id, prompt, params, *a, **k)
+
+    @functools.wraps(original)
+    def add_request(self: Any, *args: Any, **kwargs: Any) -> Any:
+        """Nearly every request has nothing to wait for, and gets vLLM's own coroutine."""
+        inquiry = kept.find(self.engine_core, _Inquiry)
+        if inquiry and inquiry.has_heard and not inquiry.lost and time.monotonic() < inquiry.due:
+            return original(self, *args, **kwargs)
+        return add_if_served(self, *args, **kwargs)
 
     return add_request
 
@@ -124,13 +132,15 @@ def _checking_streams(client: Any) -> Function:
 
     original, streamed = client.generate, RequestOutputKind.DELTA
     lost = kept.of(client.engine_core, _Inquiry).lost
+    checks = rules.of(client) if front_end.is_on() else None
 
     def generate(prompt: Any, sampling_params: Any, *args: Any, **kwargs: Any) -> Any:
         if sampling_params.output_kind is streamed:
             if lost:
                 refuse(errors_in(sampling_params, lost))
-            if front_end.is_on():
-                front_end.check_early(client, sampling_params)
+            if checks:
+                checks.check_as_sent(sampling_params)
+                sampling_params.__dict__[front_end.CHECKED_EARLY] = True
         return original(prompt, sampling_params, *args, **kwargs)
 
     return generate

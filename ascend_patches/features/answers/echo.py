@@ -1,6 +1,6 @@
-"""The prompt's tokens that have no logprobs: the first, and all after an early abort.
+"""The prompt's tokens that have no logprobs: the first ones, and all after an early abort.
 
-vLLM overlooks the first if it is a part of a character.
+vLLM overlooks the first ones if they end with a part of a character.
 """
 
 import copy
@@ -9,30 +9,50 @@ from typing import Any
 
 import torch
 
+from ascend_patches.core import runtime
+
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+_MOST_UNFINISHED_TOKENS = 3  # of a character's four bytes
 
 
-def from_new_request(original: Any, cls: Any, tokenizer: Any, request: Any) -> Any:
-    scores = original(cls, tokenizer, request)
-    if scores.prompt_logprobs is not None and scores.tokenizer and request.prompt_token_ids:
-        first = request.prompt_token_ids[0]
-        if scores.tokenizer.decode([first]).endswith(_UNFINISHED):
-            scores.__class__ = _starting_with(first, cls)  # the object may have only slots
-    return scores
+def knowing_the_prompt(original: Any) -> Any:
+    """Every request passes here, and a `wrap` would add 3% to its admission."""
+    create = original.__func__
+
+    @functools.wraps(create)
+    def from_new_request(cls: Any, tokenizer: Any, request: Any) -> Any:
+        if request.sampling_params.prompt_logprobs is None or tokenizer is None:
+            return create(cls, tokenizer, request)
+        scores = create(_with_a_prompt(cls), tokenizer, request)
+        scores.prompt = request.prompt_token_ids
+        return scores
+
+    return classmethod(from_new_request)
 
 
 @functools.cache
-def _starting_with(first: int, base: Any) -> type:
-    def update(self: Any, tensors: Any) -> None:
-        """Give that token a row while the others are named, so that it counts as their context."""
-        ids, logprobs, ranks = (torch.cat([each[:1], each]) for each in tensors[:3])
-        ids[:1] = first
-        self.__class__ = base
-        self._update_prompt_logprobs(type(tensors)(ids, logprobs, ranks, *tensors[3:]))
-        rows, self.prompt_logprobs = self.prompt_logprobs, type(self.prompt_logprobs)()
-        self.prompt_logprobs.extend(row for place, row in enumerate(rows) if place != 1)
+def _with_a_prompt(base: Any) -> type:
+    """vLLM's class may have only slots."""
 
-    return type(base.__name__, (base,), {"__slots__": (), "_update_prompt_logprobs": update})
+    def update(self: Any, tensors: Any) -> None:
+        """Give those tokens rows while the others are named, so that they count as context."""
+        runtime.count_call("echoed_prompts")
+        unscored, prompt, self.prompt = len(self.prompt_logprobs), self.prompt or [], None
+        before = list(prompt[:unscored][-_MOST_UNFINISHED_TOKENS:])
+        if not (before and self.tokenizer.decode(before).endswith(_UNFINISHED)):
+            base._update_prompt_logprobs(self, tensors)
+            return
+        ids, logprobs, ranks = (
+            torch.cat([each[:1]] * len(before) + [each]) for each in tensors[:3]
+        )
+        ids[: len(before)] = torch.tensor(before)[:, None]
+        base._update_prompt_logprobs(self, type(tensors)(ids, logprobs, ranks, *tensors[3:]))
+        rows, self.prompt_logprobs = self.prompt_logprobs, type(self.prompt_logprobs)()
+        lent = range(unscored, unscored + len(before))
+        self.prompt_logprobs.extend(row for place, row in enumerate(rows) if place not in lent)
+
+    members = {"__slots__": ("prompt",), "_update_prompt_logprobs": update}
+    return type(base.__name__, (base,), members)
 
 
 def completion_stream(original: Any, self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:

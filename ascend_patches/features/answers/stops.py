@@ -1,6 +1,6 @@
 """Where an answer ends.
 
-The first two run for each request at each step, where a `wrap` would cost a quarter more.
+These run for each request, most of them at each step, where a `wrap` would cost a quarter more.
 """
 
 import functools
@@ -81,6 +81,14 @@ def with_a_row_for_each_token(original: Callable[..., Any]) -> Callable[..., Any
     return new_completion_output
 
 
-def update_from_generation_config(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
-    original(self, *args, **kwargs)
-    self._stop_token_ids_set = frozenset(self.stop_token_ids)
+def with_the_models_stops(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def update_from_generation_config(
+        self: Any, generation_config: Any, eos_token_id: int | None = None
+    ) -> None:
+        original(self, generation_config, eos_token_id)
+        if (stops := frozenset(self.stop_token_ids)) != self._stop_token_ids_set:
+            runtime.count_call("stops")
+            self._stop_token_ids_set = stops
+
+    return update_from_generation_config

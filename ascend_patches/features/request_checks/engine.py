@@ -29,11 +29,12 @@ def guarded(original: Function) -> Function:
         if isinstance(request, _Unreadable):
             raise request.error
         params = request.sampling_params
-        if params is not None and not _take_mark(params) and front_end.is_on():
-            checks = rules.of(self)
-            checks.check_as_sent(params)
-            checks.check_bias_ids(params)
-            checks.check_as_processed(request)
+        extra = params and params.extra_args
+        if extra and extra.get(front_end.CHECKED) == b"":
+            # No worker or logits processor sees the mark.
+            params.extra_args = _without_the_mark(extra) if len(extra) > 1 else None
+        elif params is not None and front_end.is_on():
+            rules.of(self).check_from_elsewhere(request)
         return original(self, request)
 
     return preprocess_add_request
@@ -70,14 +71,8 @@ def checking_settings(original: Function) -> Function:
     return initialize_kv_caches
 
 
-def _take_mark(params: Any) -> bool:
-    """No worker or logits processor sees the mark."""
-    extra = params.extra_args
-    if not extra or extra.get(front_end.CHECKED) != b"":
-        return False
-    # The completions of `n` share the dictionary, in an engine that has no wire.
-    params.extra_args = rest = extra.copy()
+def _without_the_mark(extra: dict[str, Any]) -> dict[str, Any]:
+    """The completions of `n` share the dictionary, in an engine that has no wire."""
+    rest = extra.copy()
     del rest[front_end.CHECKED]
-    if not rest:
-        params.extra_args = None
-    return True
+    return rest

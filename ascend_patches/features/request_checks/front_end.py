@@ -8,12 +8,14 @@ from typing import Any
 from ascend_patches.core import runtime
 from ascend_patches.features.request_checks import rules, values
 from ascend_patches.features.request_checks.errors import refuse
-from ascend_patches.patching import process
+from ascend_patches.patching import kept, process
 
 # In `extra_args`, with bytes that no JSON can give, it spares the engine core a second check.
 CHECKED = "ascend_patches_checked"
-# On the object, and not among its fields, so that no copy of it has this.
-_CHECKED_EARLY = "_ascend_patches_checked_early"
+# Marks a stream's options, which are checked before its status is sent, and spares them one check.
+# It is on the object, and not among its fields, so that no copy of it has this.
+CHECKED_EARLY = "_ascend_patches_checked_early"
+_LONG = 300  # from so many ids on, vLLM's loop over them takes longer than a call of numpy
 _LOSSY = ("enable_block_verify", "enable_entropy_verify")
 
 
@@ -26,8 +28,8 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         if not hasattr(params, "temperature"):
             return original(self, request_id, prompt, params, *args, **kwargs)
-        checks = rules.of(self)
-        if not params.__dict__.pop(_CHECKED_EARLY, False):
+        checks = kept.find(self, rules.Rules) or rules.of(self)
+        if not params.__dict__.pop(CHECKED_EARLY, False):
             checks.check_as_sent(params)
         try:
             request = original(self, request_id, prompt, params, *args, **kwargs)
@@ -38,16 +40,11 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
             raise
         checks.check_as_processed(request)
         processed = request.sampling_params
-        processed.extra_args = {**(processed.extra_args or {}), CHECKED: b""}
+        theirs = processed.extra_args
+        processed.extra_args = {**theirs, CHECKED: b""} if theirs else {CHECKED: b""}
         return request
 
     return process_inputs
-
-
-def check_early(owner: Any, params: Any) -> None:
-    """Before a stream's status is sent. The input processor then skips these checks, once."""
-    rules.of(owner).check_as_sent(params)
-    params.__dict__[_CHECKED_EARLY] = True
 
 
 def by_the_largest_id(original: Callable[..., None]) -> Callable[..., None]:
@@ -55,12 +52,29 @@ def by_the_largest_id(original: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(original)
     def validate_allowed_token_ids(self: Any, vocabulary: Any) -> None:
-        ids = self.allowed_token_ids
-        if ids and len(ids) >= values.MANY and (largest := values.largest_of(ids)) is not None:
+        if (ids := self.allowed_token_ids) is None:
+            return
+        if len(ids) >= _LONG and (largest := values.largest_of(ids)) is not None:
             self = SimpleNamespace(allowed_token_ids=[largest])
         original(self, vocabulary)
 
     return validate_allowed_token_ids
+
+
+def bias_by_the_largest_id(original: Callable[..., None]) -> Callable[..., None]:
+    """The same for a bias. vLLM still reads one that has a stray id, to name them all."""
+
+    @functools.wraps(original)
+    def validate_logit_bias(self: Any, model_config: Any) -> None:
+        if not self.logit_bias:
+            return
+        largest = (
+            values.largest_of(list(self.logit_bias)) if len(self.logit_bias) >= _LONG else None
+        )
+        if largest is None or largest >= model_config.get_vocab_size():
+            original(self, model_config)
+
+    return validate_logit_bias
 
 
 def check_engine(original: Any, self: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> None:

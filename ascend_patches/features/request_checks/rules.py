@@ -24,21 +24,25 @@ class Rules:
         self._engine, self._vocab = engine, model.get_vocab_size()
         self._longest, self._seed_bits = model.max_model_len, 63 if engine.v2 else 64
         self._has_tokenizer = not model.skip_tokenizer_init
+        self._vllm_bounds_prompts = (
+            engine.holds("front_end_bounds_prompts") and not model.is_multimodal_model
+        )
 
     def check_as_sent(self, params: Any) -> None:
-        for error in values.in_numbers(params, self._vocab):
-            raise refusal(*error)
-        for error in values.in_ids(params, self._vocab):
+        for error in values.in_options(params, self._vocab):
             raise refusal(*error)
         if self._engine.unserved:
             refuse(support.in_options(params, self._engine))
         if not self._has_tokenizer:
             refuse((name, _NO_TOKENIZER) for name in ("bad_words", "stop") if getattr(params, name))
 
-    def check_bias_ids(self, params: Any) -> None:
-        refuse(values.in_bias_ids(params, self._vocab))
+    def check_from_elsewhere(self, request: Any) -> None:
+        """Another front end has made the request, so vLLM's Python checks have not run either."""
+        self.check_as_sent(request.sampling_params)
+        refuse(values.in_bias_ids(request.sampling_params, self._vocab))
+        self.check_as_processed(request, is_from_elsewhere=True)
 
-    def check_as_processed(self, request: Any) -> None:
+    def check_as_processed(self, request: Any, is_from_elsewhere: bool = False) -> None:
         """vLLM has now tokenised the prompt and bad words, and added the model's end tokens."""
         runtime.count_call("request_checks")
         params = request.sampling_params
@@ -49,8 +53,11 @@ class Rules:
             refuse(support.in_sizes(params, words, params.all_stop_token_ids, self._engine))
         # Placeholders for images and embeddings may lie outside the vocabulary.
         if not request.mm_features and request.prompt_embeds is None:
-            for error in values.in_prompt(request.prompt_token_ids, self._vocab):
-                raise refusal(*error)
+            prompt = request.prompt_token_ids
+            is_bounded = self._vllm_bounds_prompts and not is_from_elsewhere
+            if not (is_bounded and type(sum(prompt)) is int):  # then all of them are whole
+                for error in values.in_tokens("prompt", prompt, self._vocab):
+                    raise refusal(*error)
         values.bring_in_range(params, self._longest, self._seed_bits)
 
 

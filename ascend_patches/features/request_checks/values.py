@@ -17,7 +17,7 @@ _COUNTS = (
     *("logprobs", "prompt_logprobs", "thinking_token_budget"),
 )
 _WHOLE = (int, Integral)  # the first is much the quicker to test
-MANY = 800  # for fewer ids, a call of numpy costs more than it saves
+MANY = 2000  # for fewer ids, a call of numpy costs more than it saves
 _LONGEST_OUTPUT = 2**30  # the V2 runner adds it to the prompt's length in an int32
 _SEEDS = 2**61 - 1  # a prime, so that seeds that differ only in their high bits stay apart
 _FP32_LEAST, _FP32_MOST = 1.2e-38, 3.4e38
@@ -25,7 +25,7 @@ _TOO_WIDE = "is {}, which does not fit a 32-bit float. Use a value nearer to 1"
 _TOO_MANY = "is more than the {} tokens of the vocabulary. Use -1 for all of them"
 
 
-def in_numbers(params: Any, vocab: int) -> Errors:
+def in_options(params: Any, vocab: int) -> Errors:
     for name in _COUNTS:
         value = getattr(params, name, None)
         if value is not None and not isinstance(value, _WHOLE):
@@ -40,34 +40,26 @@ def in_numbers(params: Any, vocab: int) -> Errors:
         yield "logprobs", _TOO_MANY.format(vocab)
     if params.prompt_logprobs and params.prompt_logprobs > vocab:
         yield "prompt_logprobs", _TOO_MANY.format(vocab)
-
-
-def in_ids(params: Any, vocab: int) -> Errors:
     # Without min_tokens a stray stop id is harmless, and clients of several models send them.
     if params.min_tokens and (stops := getattr(params, "stop_token_ids", None)):
-        yield from _in_tokens("stop_token_ids", stops, vocab)
+        yield from in_tokens("stop_token_ids", stops, vocab)
     if params.allowed_token_ids:
-        yield from _in_tokens("allowed_token_ids", params.allowed_token_ids, vocab)
+        yield from in_tokens("allowed_token_ids", params.allowed_token_ids, vocab)
     if chosen := getattr(params, "logprob_token_ids", None):
-        yield from _in_tokens("logprob_token_ids", chosen, vocab)
+        yield from in_tokens("logprob_token_ids", chosen, vocab)
         if len(chosen) > vocab:
             yield "logprob_token_ids", "is longer than the vocabulary. Name each id once"
 
 
 def in_bias_ids(params: Any, vocab: int) -> Errors:
     """vLLM's Python front end checks these itself."""
-    return _in_tokens("logit_bias", list(params.logit_bias or ()), vocab)
+    return in_tokens("logit_bias", list(params.logit_bias or ()), vocab)
 
 
-def in_prompt(tokens: Any, vocab: int) -> Errors:
-    """Later releases may hold it in an array."""
-    if isinstance(tokens, np.ndarray) and len(tokens):
-        tokens = [int(tokens.min()), int(tokens.max())]
-    return _in_tokens("prompt", tokens, vocab)
-
-
-def _in_tokens(name: str, ids: Collection[Any], vocab: int) -> Errors:
+def in_tokens(name: str, ids: Collection[Any], vocab: int) -> Errors:
     """A loop is many times slower, so it reads only a list that has failed a quick test."""
+    if isinstance(ids, np.ndarray) and len(ids):  # as a later release's engine holds a prompt
+        ids = [int(ids.min()), int(ids.max())]
     if len(ids) >= MANY:
         largest = largest_of(ids)
         return _strays(name, ids, vocab) if largest is None or largest >= vocab else ()

@@ -297,6 +297,45 @@ def test_a_prompts_first_character_is_whole_among_its_logprobs(patched):
 
 
 @scenario
+def late_starts(folder):
+    """The tokens that have logprobs, and their text, as the start moves through a character."""
+    from vllm import SamplingParams
+
+    prompt, found = ids_of("s <0xE9> <0xBC> <0xB9> s"), []
+    for start, flat in itertools.product((1, 2) if release_is(">=0.34") else (), (False, True)):
+        params = SamplingParams(prompt_logprobs=0, prompt_logprob_start=start, flat_logprobs=flat)
+        answering = Answering(params, prompt)
+        del answering._unscored[:start]
+        (result,) = answering.run([ids_of("s")])
+        entries = [entry for row in result.prompt_logprobs for entry in (row or {}).items()]
+        assert len(result.prompt_logprobs) == len(prompt)
+        assert [token for token, _ in entries] == prompt[1 + start :]
+        found.append("".join(score.decoded_token for _, score in entries))
+    return found
+
+
+@pytest.mark.vllm(">=0.34")
+@pytest.mark.parametrize("patched", [True, False])
+def test_logprobs_that_start_inside_a_character_have_it_whole(patched):
+    assert [text == "鼹s" for text in result_of(late_starts, patched)] == [patched] * 4
+
+
+@scenario
+def decodes_at_admission(folder):
+    from vllm import SamplingParams
+
+    tokenizer = front_end.small_tokenizer()
+    with mock.patch.object(type(tokenizer), "decode") as decode:
+        Answering(SamplingParams(prompt_logprobs=0), ids_of("<0xE9> <0xBC>"), tokenizer=tokenizer)
+    return decode.call_count
+
+
+@pytest.mark.vllm(">=0.15")
+def test_prompt_logprobs_add_no_decoding_to_an_admission():
+    assert result_of(decodes_at_admission, True) == result_of(decodes_at_admission, False)
+
+
+@scenario
 def spaces(folder):
     tokenizers = (byte_level(), front_end.small_tokenizer())
     return [logprob_texts(tokenizer, ' cats "the  cat', [], False) for tokenizer in tokenizers]

@@ -13,14 +13,15 @@ from tests.support.patched_host import on_patched_host
 pytestmark = pytest.mark.vllm(">=0.14")
 
 
-def admit(**edits):
+def admit(token=1, **edits):
     """Send a request over vLLM's wire. Return the checks that it took, and what the worker gets."""
     from vllm.v1.engine import EngineCoreRequest, core
     from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
     sent = submit([1], extra_args={"theirs": 1})
+    sent.prompt_token_ids = [token]
     if "ndarray" in str(EngineCoreRequest.__annotations__["prompt_token_ids"]):
-        sent.prompt_token_ids = np.array([1], np.int32)  # as the later releases' clients send it
+        sent.prompt_token_ids = np.array([token], np.int32)  # as later releases send it
     for name, value in edits.items():
         setattr(sent.sampling_params, name, value)
     request = MsgpackDecoder(EngineCoreRequest).decode(MsgpackEncoder().encode(sent))
@@ -30,6 +31,7 @@ def admit(**edits):
         max_model_len=64,
         logprobs_mode="raw_logprobs",
         skip_tokenizer_init=False,
+        is_multimodal_model=False,
     )
     config = SimpleNamespace(
         model_config=model,
@@ -53,6 +55,7 @@ def test_any_other_request_is_checked():
     assert on_patched_host("910b", admit, extra_args=None) == (1, None)
     stray = {"extra_args": None, "allowed_token_ids": [100]}
     assert "allowed_token_ids holds 100" in on_patched_host("910b", admit, **stray)
+    assert "prompt holds 100" in on_patched_host("910b", admit, 100, extra_args=None)
     for toggle in ("request_checks", "engine_checks"):
         assert on_patched_host("910b", admit, without=[toggle], **stray) == (0, None)
 

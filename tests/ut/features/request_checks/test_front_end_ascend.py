@@ -1,3 +1,4 @@
+import contextlib
 import os
 from functools import partial
 from types import SimpleNamespace
@@ -7,12 +8,13 @@ import pytest
 import torch
 
 from ascend_patches.core import runtime
-from ascend_patches.features.request_checks import front_end, rules, support, values
+from ascend_patches.features.request_checks import rules, support, values
 from ascend_patches.features.request_checks.check import submit
 from ascend_patches.harness.front_end import banned_sequences, small_tokenizer
 from ascend_patches.harness.request import Request
 from ascend_patches.harness.v2 import v2_driver
 from ascend_patches.patching.process import manager
+from ascend_patches.server import refusals
 from tests.support.patched_host import on_patched_host
 
 
@@ -27,6 +29,18 @@ def test_a_refusal_is_the_clients_error_and_not_the_patchs():
     kind, fits_an_int32, errors = on_patched_host("910b", refuse_and_serve)
     assert kind in ("VLLMValidationError", "ValueError")
     assert (fits_an_int32, errors) == (True, 0)
+
+
+def served_prompts(tokens):
+    served = []
+    for token in tokens:
+        with contextlib.suppress(Exception):
+            served.append(submit([1, token]).prompt_token_ids[1])
+    return served
+
+
+def test_only_a_prompt_of_the_models_tokens_is_served():
+    assert on_patched_host("910b", served_prompts, [0, 7, -1, 8, 1.0, 1.5, "1"]) == [0, 7]
 
 
 def verdicts_on_sizes(room):
@@ -132,13 +146,14 @@ def test_bad_words_are_tokenised_once_and_checked_from_those_tokens():
 
 def checks_of_a_stream():
     """How often the options have been checked, after each of two admissions of one object."""
-    from vllm import SamplingParams
+    from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     from ascend_patches.features.request_checks.check import _processor
 
-    params, counts = SamplingParams(), []
-    with mock.patch.object(values, "in_numbers", wraps=values.in_numbers) as check:
-        front_end.check_early(_processor(), params)
+    params, counts = SamplingParams(output_kind=RequestOutputKind.DELTA), []
+    client = mock.Mock(vllm_config=_processor().vllm_config)
+    with mock.patch.object(values, "in_options", wraps=values.in_options) as check:
+        refusals._checking_streams(client)([1], params)
         for _ in range(2):
             with mock.patch("vllm.SamplingParams", return_value=params):
                 submit([1])
@@ -150,26 +165,28 @@ def test_a_streams_early_check_spares_one_admission_and_no_more():
     assert on_patched_host("910b", checks_of_a_stream) == [1, 2]
 
 
-def vllms_verdicts_on_long_lists():
+def vllms_verdicts_on_long_lists(name):
     from vllm import SamplingParams
 
-    vocabulary = mock.MagicMock(get_vocab_size=lambda: 8, __len__=lambda _: 8)
+    vocabulary = mock.MagicMock(get_vocab_size=lambda: 1000, __len__=lambda _: 1000)
     verdicts = []
-    for odd in (7, 8, -1):
-        params = SamplingParams(allowed_token_ids=[1, odd, *[1] * values.MANY])
+    for odd in (999, 1000, -1):
+        ids = [0, odd, *range(1, 999)]
+        params = SamplingParams(**{name: dict.fromkeys(ids, 1.0) if name == "logit_bias" else ids})
         try:
-            params._validate_allowed_token_ids(vocabulary)
-            verdicts.append(len(params.allowed_token_ids) - values.MANY)
+            getattr(params, f"_validate_{name}")(vocabulary)
+            verdicts.append(len(getattr(params, name)))
         except Exception as error:
             verdicts.append("out-of-vocab" in str(error) and "refused")
     return verdicts
 
 
 @pytest.mark.vllm(">=0.17")
-def test_vllms_own_check_of_allowed_ids_gives_the_same_verdicts():
+@pytest.mark.parametrize("name", ["allowed_token_ids", "logit_bias"])
+def test_vllms_own_checks_of_ids_give_the_same_verdicts(name):
     for without in ([], ["request_checks"]):
-        verdicts = on_patched_host("910b", vllms_verdicts_on_long_lists, without=without)
-        assert verdicts == [2, "refused", "refused"]
+        verdicts = on_patched_host("910b", vllms_verdicts_on_long_lists, name, without=without)
+        assert verdicts == [1000, "refused", "refused"]
 
 
 def errors_for_a_custom_processor():

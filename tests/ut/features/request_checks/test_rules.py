@@ -34,8 +34,7 @@ V1, V2 = on(26), on(26, v2=True)
 def at_fault(engine, words=(), stops=frozenset([2]), **options):
     params = params_with(**options)
     errors = [
-        *values.in_numbers(params, 2000),
-        *values.in_ids(params, 2000),
+        *values.in_options(params, 2000),
         *values.in_bias_ids(params, 2000),
         *values.in_bans(params, words, stops),
         *support.in_options(params, engine),
@@ -112,13 +111,13 @@ def test_a_stray_stop_id_is_harmless_without_min_tokens():
 @pytest.mark.parametrize(("tokens", "faults"), [([0, 7], 0), ([3, -1, 3], 1), ([8, 1], 1)])
 def test_a_prompt_holds_only_the_models_tokens(tokens, faults):
     for form in (list, np.array):
-        assert len(list(values.in_prompt(form(tokens), 8))) == faults
+        assert len(list(values.in_tokens("prompt", form(tokens), 8))) == faults
 
 
 @pytest.mark.parametrize("length", [1, values.MANY - 1, values.MANY])
 def test_short_and_long_lists_of_ids_meet_the_same_rule(length):
     def faults(last):
-        return len(list(values.in_prompt([3] * (length - 1) + [last], 8)))
+        return len(list(values.in_tokens("prompt", [3] * (length - 1) + [last], 8)))
 
     assert [faults(sound) for sound in (0, 7, np.int64(7), True)] == [0] * 4
     strays = (8, -1, 2**32, 2**70, np.int64(8), 1.0, "1", None)
