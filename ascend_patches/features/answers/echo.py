@@ -15,7 +15,7 @@ _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 _MOST_UNFINISHED_TOKENS = 3  # of a character's four bytes
 
 
-def knowing_the_prompt(original: Any) -> Any:
+def knowing_the_prompt(original: "classmethod[Any, ..., Any]") -> Any:
     """Every request passes here, and a `wrap` would add 3% to its admission."""
     create = original.__func__
 
@@ -24,7 +24,7 @@ def knowing_the_prompt(original: Any) -> Any:
         if request.sampling_params.prompt_logprobs is None or tokenizer is None:
             return create(cls, tokenizer, request)
         scores = create(_with_a_prompt(cls), tokenizer, request)
-        scores.prompt = request.prompt_token_ids
+        scores._ascend_prompt = request.prompt_token_ids
         return scores
 
     return classmethod(from_new_request)
@@ -37,7 +37,8 @@ def _with_a_prompt(base: Any) -> type:
     def update(self: Any, tensors: Any) -> None:
         """Give those tokens rows while the others are named, so that they count as context."""
         runtime.count_call("echoed_prompts")
-        unscored, prompt, self.prompt = len(self.prompt_logprobs), self.prompt or [], None
+        prompt, self._ascend_prompt = self._ascend_prompt or [], None
+        unscored = len(self.prompt_logprobs)
         before = list(prompt[:unscored][-_MOST_UNFINISHED_TOKENS:])
         if not (before and self.tokenizer.decode(before).endswith(_UNFINISHED)):
             base._update_prompt_logprobs(self, tensors)
@@ -51,7 +52,7 @@ def _with_a_prompt(base: Any) -> type:
         lent = range(unscored, unscored + len(before))
         self.prompt_logprobs.extend(row for place, row in enumerate(rows) if place not in lent)
 
-    members = {"__slots__": ("prompt",), "_update_prompt_logprobs": update}
+    members = {"__slots__": ("_ascend_prompt",), "_update_prompt_logprobs": update}
     return type(base.__name__, (base,), members)
 
 
