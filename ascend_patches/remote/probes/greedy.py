@@ -131,7 +131,7 @@ def one_option(option: str) -> Callable[[Survey], Round]:
     def probe(survey: Survey) -> Round:
         trials = [_trial(survey, option, each) for each in _telling(survey, option)]
         if option == "min_tokens":
-            trials += map(_just_long_enough, survey.some_paths()[:4], (1, 2, 3, 6))
+            trials += _just_long_enough(survey)
         # A mask strays when its request moves into the row of one that has ended.
         is_mask = option == "allowed_token_ids"
         trials = trials * (5 if is_mask else 1) + plain_trials(survey, 20 if is_mask else 2)
@@ -140,10 +140,15 @@ def one_option(option: str) -> Callable[[Survey], Round]:
     return probe
 
 
-def _just_long_enough(path: Answer, place: int) -> Trial:
-    stop = path.tokens[min(place, len(path.tokens) - 1)]
-    options: Options = {"min_tokens": path.tokens.index(stop), "stop_token_ids": [stop]}
-    return Trial(request(path.prompt, place + 3, **options), judge)
+def _just_long_enough(survey: Survey) -> list[Trial]:
+    """A stop token that comes just in time. One of these places follows a step's draft tokens."""
+    trials = []
+    for place in range(1, 7):
+        paths = [p for p in survey.some_paths() if p.tokens.index(p.tokens[place]) == place]
+        for path in [each for each in paths if each.histories[place] not in survey.doubted][:2]:
+            options: Options = {"min_tokens": place, "stop_token_ids": [path.tokens[place]]}
+            trials.append(Trial(request(path.prompt, place + 2, **options), judge))
+    return trials
 
 
 def mixes(survey: Survey) -> Round:
