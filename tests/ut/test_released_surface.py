@@ -5,6 +5,7 @@ Add to these records; change one only to correct a wrong result.
 
 import dataclasses
 import itertools
+import re
 
 import pytest
 import yaml
@@ -18,6 +19,7 @@ from ascend_patches.core.profiles import PROFILES, UNKNOWN_ASCEND
 from ascend_patches.core.registry import loader
 from ascend_patches.core.settings import Settings, parse
 from tests.support.world import FIXTURES
+from tests.ut.remote.fake_server import Fake
 
 PATCHES = {patch.id: patch for patch in loader.load()}
 MINORS = range(12, 38)
@@ -90,24 +92,29 @@ def test_the_variables_and_profiles_are_kept(device):
 @pytest.mark.parametrize(
     ("command", "options"),
     [
-        ("status", "--json --live --vllm --device --vllm-ascend --cann"),
+        ("status", "--json --all --live --all-users --vllm --device --vllm-ascend --cann"),
         ("explain", "--json ID --vllm --device --vllm-ascend --cann"),
-        ("verify", "--json ID"),
+        ("verify", "--json ID --url --model --logprobs-mode --idle"),
         ("bench", "--json ID --save"),
+        ("disable", "--json ID"),
+        ("enable", "--json ID"),
+        ("diagnose", "--json FILE --vllm --device --vllm-ascend --cann"),
+        ("report", "--json --output"),
         ("drift", "--json --against"),
     ],
 )
 def test_the_commands_and_their_options_are_kept(bare, capsys, command, options):
     with pytest.raises(SystemExit, match="0"):
         bare.cli(command, "--help")
-    usage = capsys.readouterr().out
+    usage = re.findall(r"[\w-]+", capsys.readouterr().out)
     assert [option for option in options.split() if option not in usage] == []
 
 
-def test_the_json_keys_are_kept(bare):
-    def keys(text):
-        return set(text.split())
+def keys(text):
+    return set(text.split())
 
+
+def test_the_json_keys_are_kept(bare):
     status = bare.json("status", "--vllm", "0.26.0", "--device", "910b")
     assert status.keys() >= keys("patches machine warnings")
     assert status["patches"][0].keys() >= keys("id state reason calls backend")
@@ -117,3 +124,23 @@ def test_the_json_keys_are_kept(bare):
         "id state reason symptom why notes upstream remove_when toggle vllm vllm_ascend cann "
         "needs without targets registry"
     )
+
+
+def test_the_json_keys_of_a_servers_check_are_kept(bare, mocker):
+    mocker.patch("time.sleep")
+    with Fake().serving() as server:
+        checked = bare.json("verify", "--url", server.url, "max_tokens")
+    assert checked.keys() >= keys("ok server results not_offered stopped")
+    assert checked["server"].keys() >= keys(
+        "url model vllm logprobs_mode margin traffic_watched requests"
+    )
+    assert checked["results"][0].keys() >= keys(
+        "option verdict reason request expected got beside patches"
+    )
+
+
+def test_the_json_keys_of_a_report_are_kept(bare, mocker, tmp_path):
+    mocker.patch("ascend_patches.cli.bug_report._run", return_value=("passed", ""))
+    report = bare.json("report", "--output", str(tmp_path / "report.md"))
+    assert report.keys() >= keys("ok file parts")
+    assert report["parts"][0].keys() >= keys("part seconds result")
