@@ -1,56 +1,40 @@
-"""With the patches off, `verify --url` finds each kind of fault of the table's left side."""
+"""With the patches off, `verify --url` finds each fault of the table that a client can see."""
 
 import pytest
 
-from tests.e2e.remote.servers import Checked, having
-
-pytestmark = pytest.mark.matrix
-PENALTIES = "presence_penalty frequency_penalty repetition_penalty"
-ASYNC_NOISE = '--additional-config={"enable_async_exponential":true}'
-REDUCE = '--additional-config={"enable_reduce_sample":true} --tensor-parallel-size=2'
+from tests.e2e.remote import faults
+from tests.e2e.remote.servers import Unpatched, forking, having
 
 
-def cell(release, engine, wrong="", crash="", more="", name="", **host):
-    """A probe that kills the server hides those after it, so a server has one such at most."""
-    verdicts = dict.fromkeys(wrong.split(), "wrong") | dict.fromkeys(crash.split(), "crash")
-    words = (release, engine, name, host.get("chip"), host.get("real") and "real")
-    return pytest.param(
-        *(engine, more.split(), host, verdicts),
-        id="-".join(filter(None, words)),
-        marks=pytest.mark.vllm(f"=={release}.*"),
-    )
+def case(setup, real):
+    marks = [pytest.mark.matrix, pytest.mark.vllm(f"=={setup.release}.*")]
+    name = "-".join([*setup, "real" if real else "tiny"])
+    return pytest.param((setup.chip, setup.runner), setup, real, id=name, marks=marks)
 
 
-CELLS = [
-    cell("0.13", "eagle", "stop min_tokens logit_bias bad_words temperature"),
-    cell("0.13", "sync", crash="structured_outputs"),
-    cell(
-        "0.18",
-        "async",
-        f"bad_words seed top_k_with_top_p allowed_token_ids logprobs_mode {PENALTIES} isolation",
-        "odd_requests",
-        real=True,
-    ),
-    cell("0.18", "ngram", "stop", "logprobs"),
-    cell("0.23", "eagle", "stop min_tokens thinking_token_budget", "presence_penalty"),
-    cell("0.23", "raw-logits", "logprobs_mode prompt_logprobs"),
-    cell("0.23", "sync", "seed", more=ASYNC_NOISE, name="early-noise"),
-    cell("0.26", "processed-logits", "logprobs_mode logprob_token_ids"),
-    cell("0.26", "sync", crash="top_k", more="--model-runner=v2", name="v2", chip="910b"),
-    cell("0.26", "sync", crash="greedy", more=REDUCE, name="reduce"),
-    cell(
-        "0.35",
-        "async",
-        "min_tokens thinking_token_budget logprobs_mode logprob_token_ids",
-        "prompt_logprobs",
-    ),
-]
+CASES = [case(setup, False) for setup in dict.fromkeys(each.setup for each in faults.VISIBLE)]
+CASES += [case(setup, True) for setup in faults.WITH_THE_REAL_MODEL]
 
 
-@pytest.mark.parametrize(("engine", "more", "host", "verdicts"), CELLS)
-def test_it_finds_the_faults_and_names_a_patch(tmp_path, engine, more, host, verdicts):
-    with Checked(tmp_path, engine, "--without-patches", *more, **host).running() as server:
-        results = server.results(*verdicts)
-    print(*results.values(), sep="\n")
-    assert {name: results[name].verdict for name in verdicts} == verdicts
-    assert all(result.patches for result in having(results, "wrong", "crash").values())
+@pytest.fixture(scope="module")
+def parent(request, tmp_path_factory):
+    with forking(tmp_path_factory.mktemp("host"), *request.param) as process:
+        yield process
+
+
+@pytest.mark.parametrize(("parent", "setup", "real"), CASES, indirect=["parent"])
+def test_it_finds_the_faults_and_names_a_patch(tmp_path, parent, setup, real):
+    missed, verdicts = [fault for fault in faults.VISIBLE if fault.setup == setup], {}
+    # A crash hides the later probes, so the server starts again for those, as a user's would.
+    while names := {name for fault in missed for name in fault.probes} - verdicts.keys():
+        server = Unpatched(parent, tmp_path, setup.engine, setup.chip, setup.runner, real)
+        with server.running():
+            results = server.results(*names)
+        print(*results.values(), sep="\n")
+        ran = {name: each for name, each in results.items() if each.reason != "the run had stopped"}
+        assert names & ran.keys()
+        verdicts |= ran
+        found = having(verdicts, "wrong", "crash")
+        assert all(result.patches for result in found.values())
+        missed = [fault for fault in missed if found.keys().isdisjoint(fault.probes)]
+    assert list(map(str, missed)) == []

@@ -6,6 +6,7 @@ import pytest
 from ascend_patches.core.registry import loader
 from ascend_patches.remote.catalogue import PROBES
 from ascend_patches.remote.fixes import patches_for
+from tests.e2e.remote import faults
 from tests.e2e.remote.breaks import BREAKS
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -54,3 +55,16 @@ def test_the_options_that_kill_an_engine_in_the_table_go_last():
 )
 def test_the_registry_says_which_patch_fixes_an_option_on_a_release(options, vllm, patch, is_named):
     assert (patch in patches_for(options, (), vllm)) == is_named
+
+
+def test_each_fault_of_the_table_has_a_probe_or_a_reason_for_none():
+    assert [str(each) for each in faults.VISIBLE if not set(each.probes) <= set(NAMES)] == []
+    reasons = {each.look_up(faults.UNSEEN) for each in faults.IN_THE_TABLE}
+    assert reasons == {None, *faults.UNSEEN.values()}
+
+
+def test_each_faulty_row_is_shown_with_the_real_model():
+    real = [each for each in faults.VISIBLE if each.setup in faults.WITH_THE_REAL_MODEL]
+    assert {each.setup for each in real} == set(faults.WITH_THE_REAL_MODEL)
+    rest = {each.row for each in faults.VISIBLE} - {each.row for each in real}
+    assert rest == faults.ONLY_WITH_THE_TINY_MODEL.keys()
