@@ -21,6 +21,7 @@ class Probe:
     # For a field that only some releases have: the routes that can be used.
     routes: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()  # other options that it sets, whose patches are beside the point
+    despite: tuple[str, ...] = ()  # needs without which it cannot pass, but can still find a fault
 
 
 _BEST = "each token is the best once the option has acted"
@@ -34,6 +35,10 @@ _BOTH = (COMPLETIONS, CHAT)
 
 def _greedy(option: str, *patches: str, needs: tuple[str, ...] = ("greedy",)) -> Probe:
     return Probe(option, greedy.one_option(option), _BEST, needs, patches)
+
+
+def _filter(option: str) -> Probe:
+    return Probe(option, draws.filtered(option), _FIT, _DRAWN, despite=("temperature",))
 
 
 PROBES = (
@@ -61,7 +66,7 @@ PROBES = (
     ),
     Probe("temperature", draws.temperature, "the counts of the draws fit", patches=_SHARDS),
     Probe("n", draws.n, "as many answers come, each drawn by itself", _DRAWN),
-    Probe("min_p", draws.filtered("min_p"), _FIT, _DRAWN),
+    _filter("min_p"),
     Probe(
         "watermarking",
         draws.watermarking,
@@ -70,8 +75,8 @@ PROBES = (
         routes=(COMPLETIONS,),
     ),
     # Each of the rest is known to kill some unpatched engine. Those that kill most are last.
-    Probe("top_k", draws.filtered("top_k"), _FIT, _DRAWN),
-    Probe("top_p", draws.filtered("top_p"), _FIT, _DRAWN),
+    _filter("top_k"),
+    _filter("top_p"),
     Probe("top_k_with_top_p", draws.filtered("top_k", "top_p"), _FIT, ("top_k", "top_p")),
     _greedy("allowed_token_ids", *_SHARDS),
     Probe(

@@ -97,8 +97,9 @@ def _add(findings: Findings, survey: Survey, probe: Probe) -> None:
 
 
 def _verdict(survey: Survey, probe: Probe) -> Result:
-    if lacking := [name for name in probe.needs if name not in survey.right]:
-        return Result(probe.name, UNTOLD, f"it builds on {lacking[0]}, which was not found right")
+    lacking = [name for name in probe.needs if name not in survey.right]
+    if not set(lacking) <= set(probe.despite):
+        return _builds_on(probe, lacking[0])
     faults: list[Fault] = []
     doubt = "what the option did could not be told from noise"
     for number in range(ROUNDS):
@@ -123,12 +124,18 @@ def _verdict(survey: Survey, probe: Probe) -> Result:
             return _with_fault(survey, probe, "wrong", reason, fault)
         if played.refusal and not faults:
             return Result(probe.name, "refused", played.refusal)
+        if lacking and not faults:
+            return _builds_on(probe, lacking[0])
         if played.shown and not faults:
             return Result(probe.name, "right", probe.right.format(mode=survey.seen_mode))
     if faults:
         reason = "one answer looked wrong, and no second one did"
         return _with_fault(survey, probe, UNTOLD, reason, faults[0])
     return Result(probe.name, UNTOLD, doubt)
+
+
+def _builds_on(probe: Probe, other: str) -> Result:
+    return Result(probe.name, UNTOLD, f"it builds on {other}, which was not found right")
 
 
 def _with_fault(survey: Survey, probe: Probe, verdict: str, reason: str, fault: Fault) -> Result:

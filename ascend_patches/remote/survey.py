@@ -48,10 +48,10 @@ class Survey:
         """Greedy answers to short prompts."""
         return self._new_paths(_PATHS)
 
-    def widen(self) -> None:
-        """For a probe that has to try again."""
+    def widen(self, count: int = _PATHS // 2) -> None:
+        """For a probe that has to try again, or that looks for a rare case."""
         if len(self.paths) < _MOST_PATHS:
-            self.paths += self._new_paths(_PATHS // 2)
+            self.paths += self._new_paths(count)
 
     def _new_paths(self, count: int) -> list[Answer]:
         texts, self._texts = self._texts[: count // 2], self._texts[count // 2 :]

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from ascend_patches.remote.chances import Draw
@@ -40,7 +41,7 @@ def judge(
             return Fault(asked, f"{misfit[0]} {where}", misfit[1], history)
         # Draft tokens that are accepted too readily show only in the sum of the later rows.
         excess += draw.excess(drawn[history]) if said else 0
-    if excess > -math.log(rare):
+    if rare and excess > -math.log(rare):
         expected = "after the first token, the best token as often as its logprob says"
         return Fault(asked, expected, "the best token much more often", prompt)
     return None
@@ -48,7 +49,13 @@ def judge(
 
 def _trial(survey: Survey, option: str, asked: Request) -> Trial:
     lacking = asked.without(option)
-    return Trial(asked, judge, lambda answers: bool(judge(survey, lacking, answers, _UNLIKELY)))
+    # Where plain draws do not fit, a filter is to blame only for a token outside its set.
+    rare = RARE if option == "temperature" or "temperature" in survey.right else 0
+    return Trial(
+        asked,
+        partial(judge, rare=rare),
+        lambda answers: bool(judge(survey, lacking, answers, _UNLIKELY)),
+    )
 
 
 def _best(

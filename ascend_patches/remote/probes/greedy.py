@@ -10,7 +10,7 @@ from ascend_patches.remote.trials import Fault, Round, Trial, play
 # It takes a seen token's logit to 0 or below. Logprobs do not show how far down that is, so it
 # counts only as `_LEAST_DROP`: a model's best logits are positive, or else all are negative.
 _REPETITION, _LEAST_DROP = 1000, 4
-_REQUESTS = 4
+_REQUESTS, _WITH_DRAFTS = 4, 20
 
 Options = dict[str, Any]
 
@@ -105,6 +105,11 @@ _MIXED = [name for name in OPTIONS if name != "repetition_penalty"]
 
 def _telling(survey: Survey, option: str) -> list[Request]:
     """Requests that must leave a plain answer, at as many different places as can be found."""
+    count = _REQUESTS
+    if option.endswith("penalty") and survey.api.traffic.has_draft_tokens():
+        # A penalty that leaves out a step's draft tokens shows only where all of them stand.
+        count = _WITH_DRAFTS
+        survey.widen(count)
     found: dict[tuple[int, Tokens], Request] = {}
     for path in survey.some_paths():
         for place in range(len(path.tokens) - 1):
@@ -119,7 +124,7 @@ def _telling(survey: Survey, option: str) -> list[Request]:
     keys = survey.rng.sample(list(found), len(found))
     places = [first for first, _ in keys]
     order = sorted(range(len(keys)), key=lambda at: places[:at].count(places[at]))
-    return [found[keys[at]] for at in order[:_REQUESTS]]
+    return [found[keys[at]] for at in order[:count]]
 
 
 def _trial(survey: Survey, option: str, asked: Request) -> Trial:

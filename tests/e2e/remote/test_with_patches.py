@@ -73,6 +73,14 @@ def test_a_broken_option_is_named(server, option):
 
 
 @matrix
+def test_a_filter_does_not_take_the_blame_for_the_temperature(server):
+    with switched_on(server, "broken", "temperature"):
+        results = server.results("top_k", "top_p", "min_p")
+    assert having(results, "wrong", "crash").keys() == {"temperature"}
+    assert having(results, UNTOLD).keys() == {"top_k", "top_p", "min_p"}
+
+
+@matrix
 @pytest.mark.parametrize("seed", range(20))
 def test_ties_and_noise_raise_no_false_alarm(server, seed):
     with switched_on(server, "noisy"):
