@@ -19,6 +19,7 @@ UNSEEN = {
 # Any one of these probes will do. Other rows have a probe of their own name.
 _SHOWN_BY = {
     "0.26 910b v2 *: logprob*": "top_k",  # the suite sets it beside them
+    "0.2[36] 310p v1 ngram: logprobs*": "presence_penalty",  # likewise
     "*: logprobs: raw_logprobs": "logprobs",
     "*: logprobs: *": "logprobs_mode",
     "0.35 310p *: odd requests": "prompt_logprobs",  # the API itself refuses the seed that kills
@@ -86,8 +87,16 @@ WITH_THE_REAL_MODEL = [
         "0.18 310p v1 two-ranks",
         "0.23 310p v1 async-exponential",
         "0.23 310p v1 reduce",
-        "0.26 910b v2 eagle",
         "0.35 310p v2 sync",
     )
 ]
-ONLY_WITH_THE_TINY_MODEL = {"thinking_token_budget": "the real model has no markers of thinking"}
+ONLY_WITH_THE_TINY_MODEL = {
+    "*: thinking_token_budget": "the real model has no markers of thinking",
+    "0.26 910b v2 eagle: *": "it has no EAGLE head, and this runner no n-gram drafter",
+    "* eagle: draws": "its random answers seldom repeat, so they get few n-gram draft tokens",
+}
+
+
+def to_find(setup, real):
+    faults = [fault for fault in VISIBLE if fault.setup == setup]
+    return [fault for fault in faults if not (real and fault.look_up(ONLY_WITH_THE_TINY_MODEL))]

@@ -24,18 +24,16 @@ _QUICK = {"NUMBA_DISABLE_JIT": "1", "ASCEND_PATCH_SELF_CHECK": "0"}
 _AS_JSON = ("speculative_config", "additional_config")
 
 
-def _for_the_real_model(engine, runner):
+def _for_the_real_model(engine):
     """It has no markers of thinking and no EAGLE head, and its attention splits in three."""
     engine = replace(engine, reasoning=False, ranks=3 if engine.ranks > 1 else 1)
-    if engine.drafts:
-        return replace(engine, drafts="ngram" if runner == "v1" else None, async_scheduling=False)
-    return engine
+    return replace(engine, drafts="ngram", async_scheduling=False) if engine.drafts else engine
 
 
 class Checked(Server):
     def __init__(self, folder, engine, chip="310p", runner=RUNNER, real=False, **settings):
         engine = next(each for each in engines_for(chip, runner) if each.name == engine)
-        engine = _for_the_real_model(engine, runner) if real else engine
+        engine = _for_the_real_model(engine) if real else engine
         super().__init__(folder, chip, engine.ranks, **_QUICK, **settings)
         self.url, self.mode = f"http://{self.address}", engine.logprobs_mode
         given = engine.arguments(folder, runner)

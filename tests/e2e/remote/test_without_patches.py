@@ -24,7 +24,7 @@ def parent(request, tmp_path_factory):
 
 @pytest.mark.parametrize(("parent", "setup", "real"), CASES, indirect=["parent"])
 def test_it_finds_the_faults_and_names_a_patch(tmp_path, parent, setup, real):
-    missed, verdicts = [fault for fault in faults.VISIBLE if fault.setup == setup], {}
+    missed, verdicts = faults.to_find(setup, real), {}
     # A crash hides the later probes, so the server starts again for those, as a user's would.
     while names := {name for fault in missed for name in fault.probes} - verdicts.keys():
         server = Unpatched(parent, tmp_path, setup.engine, setup.chip, setup.runner, real)

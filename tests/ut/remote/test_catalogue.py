@@ -64,7 +64,8 @@ def test_each_fault_of_the_table_has_a_probe_or_a_reason_for_none():
 
 
 def test_each_faulty_row_is_shown_with_the_real_model():
-    real = [each for each in faults.VISIBLE if each.setup in faults.WITH_THE_REAL_MODEL]
-    assert {each.setup for each in real} == set(faults.WITH_THE_REAL_MODEL)
-    rest = {each.row for each in faults.VISIBLE} - {each.row for each in real}
-    assert rest == faults.ONLY_WITH_THE_TINY_MODEL.keys()
+    real = [faults.to_find(setup, real=True) for setup in faults.WITH_THE_REAL_MODEL]
+    assert all(real)
+    shown = {fault.row for each in real for fault in each}
+    possible = {f.row for f in faults.VISIBLE if not f.look_up(faults.ONLY_WITH_THE_TINY_MODEL)}
+    assert possible - shown == set()
