@@ -10,7 +10,7 @@ from ascend_patches.remote.trials import Fault, Round, Trial, play
 # It takes a seen token's logit to 0 or below. Logprobs do not show how far down that is, so it
 # counts only as `_LEAST_DROP`: a model's best logits are positive, or else all are negative.
 _REPETITION, _LEAST_DROP = 1000, 4
-_REQUESTS = 4
+_REQUESTS, _WITH_DRAFTS = 4, 20
 
 Options = dict[str, Any]
 
@@ -105,6 +105,11 @@ _MIXED = [name for name in OPTIONS if name != "repetition_penalty"]
 
 def _telling(survey: Survey, option: str) -> list[Request]:
     """Requests that must leave a plain answer, at as many different places as can be found."""
+    count = _REQUESTS
+    if option.endswith("penalty") and survey.api.traffic.has_draft_tokens():
+        # A penalty that leaves out a step's draft tokens shows only where all of them stand.
+        count = _WITH_DRAFTS
+        survey.widen(count)
     found: dict[tuple[int, Tokens], Request] = {}
     for path in survey.some_paths():
         for place in range(len(path.tokens) - 1):
@@ -119,7 +124,7 @@ def _telling(survey: Survey, option: str) -> list[Request]:
     keys = survey.rng.sample(list(found), len(found))
     places = [first for first, _ in keys]
     order = sorted(range(len(keys)), key=lambda at: places[:at].count(places[at]))
-    return [found[keys[at]] for at in order[:_REQUESTS]]
+    return [found[keys[at]] for at in order[:count]]
 
 
 def _trial(survey: Survey, option: str, asked: Request) -> Trial:
@@ -131,7 +136,7 @@ def one_option(option: str) -> Callable[[Survey], Round]:
     def probe(survey: Survey) -> Round:
         trials = [_trial(survey, option, each) for each in _telling(survey, option)]
         if option == "min_tokens":
-            trials += map(_just_long_enough, survey.some_paths()[:4], (1, 2, 3, 6))
+            trials += _just_long_enough(survey)
         # A mask strays when its request moves into the row of one that has ended.
         is_mask = option == "allowed_token_ids"
         trials = trials * (5 if is_mask else 1) + plain_trials(survey, 20 if is_mask else 2)
@@ -140,10 +145,15 @@ def one_option(option: str) -> Callable[[Survey], Round]:
     return probe
 
 
-def _just_long_enough(path: Answer, place: int) -> Trial:
-    stop = path.tokens[min(place, len(path.tokens) - 1)]
-    options: Options = {"min_tokens": path.tokens.index(stop), "stop_token_ids": [stop]}
-    return Trial(request(path.prompt, place + 3, **options), judge)
+def _just_long_enough(survey: Survey) -> list[Trial]:
+    """A stop token that comes just in time. One of these places follows a step's draft tokens."""
+    trials = []
+    for place in range(1, 7):
+        paths = [p for p in survey.some_paths() if p.tokens.index(p.tokens[place]) == place]
+        for path in [each for each in paths if each.histories[place] not in survey.doubted][:2]:
+            options: Options = {"min_tokens": place, "stop_token_ids": [path.tokens[place]]}
+            trials.append(Trial(request(path.prompt, place + 2, **options), judge))
+    return trials
 
 
 def mixes(survey: Survey) -> Round:
