@@ -54,6 +54,9 @@ conditions:
   client_errors_have_a_class: {vllm: ">=0.27"}
   ascend_v2_cannot_start: {vllm_ascend: "==0.18.*"}
   ascend_has_reduce_sample: {vllm_ascend: ">=0.20,<0.30"}
+  stages_hold_requests_back: {vllm_ascend: ">=0.24"}
+  async_stages_lose_tokens: {vllm_ascend: "<0.21"}
+  async_stages_lose_tokens_on_310p: {vllm_ascend: ">=0.21,<0.23", device: [310p]}
   v2_cannot_share_the_lm_head:
     vllm_ascend: "<0.27"
     reason: "no such target: this V2 runner lacks the LM head's own tensor parallelism"
@@ -1106,7 +1109,8 @@ patches:
       without. A seed that the worker cannot hold is folded into one that it can. The start is
       refused for vllm-ascend 0.18's V2 runner, which cannot start, and for
       custom logits processors or a watermark that the V2 runner would ignore. So is one with
-      `enable_reduce_sample` or `lmhead_tensor_parallel_size` where that gives wrong tokens or hangs. Block and entropy
+      `enable_reduce_sample` or `lmhead_tensor_parallel_size` where that gives wrong tokens or hangs, and one
+      with draft tokens and pipeline stages before vllm-ascend 0.24, unless it is a prefill node. Block and entropy
       verification of draft tokens get a warning: they trade exact sampling for speed.
     needs: [vllm_ascend]
     watches:
@@ -1129,8 +1133,9 @@ patches:
       - vllm.config.model:ModelConfig.{get_vocab_size, logits_processors, logprobs_mode,
         max_model_len, skip_tokenizer_init}
       - vllm.config.scheduler:SchedulerConfig.async_scheduling
-      - vllm.config.vllm:VllmConfig.parallel_config
-      - vllm.config.parallel:ParallelConfig.tensor_parallel_size
+      - vllm.config.vllm:VllmConfig.{parallel_config, kv_transfer_config}
+      - vllm.config.parallel:ParallelConfig.{tensor_parallel_size, pipeline_parallel_size}
+      - vllm.config.kv_transfer:KVTransferConfig.kv_role
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
       - vllm.envs:{VLLM_MAX_NUM_BAD_WORDS, VLLM_MAX_BAD_WORDS_TOTAL_TOKENS}
       - vllm.exceptions:VLLMValidationError
@@ -2483,36 +2488,76 @@ patches:
   - id: v1_pipeline_chunks
     since: "0.3"
     effect: output
-    summary: with pipeline stages, a prompt that is split between steps gets the right answer
+    summary: with pipeline stages, the first stage reads the right tokens
     symptom: >-
       With pipeline stages and async scheduling, an answer can repeat tokens or go wrong if its
-      prompt was split between steps.
+      prompt was split between steps. Before vllm-ascend 0.24, so can one that misses a step, with
+      three or more stages. From 0.24, so can one with draft tokens and no async scheduling, as
+      with n-grams.
     why: >-
-      The first stage learns a request's last token from the scheduler, so the request must wait
-      for it. vllm-ascend ends that wait at the output of an earlier chunk, which has no token. The
-      patch keeps the request waiting while any of its steps is under way.
+      From vllm-ascend 0.24, the first stage learns a request's last token from the scheduler, so
+      the request must wait for it. That wait ends at the output of an earlier chunk, which has no
+      token. The patch keeps the request waiting while any of its steps is under way, and tells that
+      stage of the accepted draft tokens. Earlier
+      releases have no wait, so the patch adds one for a request that has missed a step. Before 0.21,
+      and on the 310P before 0.23, an early stage also takes a chunk's sample for a token of the
+      prompt. There the patch turns async scheduling off, with a warning.
     upstream: https://github.com/vllm-project/vllm-ascend/blob/v0.26.0rc1/vllm_ascend/patch/platform/patch_pp_mtp.py
     remove_when: No release with the V1 runner is in use.
-    restart: It acts in the engine, not in the workers.
+    restart: It acts in the engine too, not only in the workers.
     needs: [vllm_ascend]
     when: [ascend_v1_is_known]
     skip:
       - v1_is_gone
       - ascend_v1_is_gone
-      - vllm_ascend: "<0.24"
-        reason: "no such target: this vllm-ascend's scheduler holds no request back"
+      - vllm_ascend: "<0.16"
+        reason: with pipeline stages, this release waits for each token itself
     watches: [vllm_ascend.patch.platform.patch_pp_mtp:_patch_scheduler_update_from_output]
     uses:
       - vllm_ascend.patch.platform.patch_pp_mtp:{_PP_IN_FLIGHT_STEP, _use_pp_ipc_runtime_patch}
       - vllm.v1.engine.core:EngineCore.{batch_queue, scheduler}
-      - vllm.v1.core.sched.scheduler:Scheduler.{requests, use_pp, vllm_config}
+      - vllm.v1.core.sched.scheduler:Scheduler.{requests, use_pp, vllm_config, update_from_output}
       - vllm.v1.core.sched.output:SchedulerOutput.num_scheduled_tokens
-      - vllm.v1.request:Request.{is_prefill_chunk, next_decode_eligible_step}
+      - vllm.v1.request:Request.{is_prefill_chunk, next_decode_eligible_step, max_tokens,
+        num_output_placeholders, num_output_tokens}
+      - vllm.config.vllm:VllmConfig.{parallel_config, scheduler_config}
+      - vllm.config.parallel:ParallelConfig.pipeline_parallel_size
+      - vllm.config.scheduler:SchedulerConfig.async_scheduling
     targets:
       - target: vllm.v1.engine.core:EngineCore.step_with_batch_queue
+        when: [stages_hold_requests_back]
         params: [self]
         wrap: ascend_patches.features.pipeline.engine:step
         role: traced  # so that the workers' errors are not counted as ours
+      - target: vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states
+        when: [stages_hold_requests_back]
+        params: [self, scheduler_output]
+        wrap: ascend_patches.features.pipeline.v1:update_states
+        role: traced
+        optional: true
+        uses:
+          - vllm.distributed.parallel_state:get_pp_group
+          - vllm.distributed.parallel_state:GroupCoordinator.is_last_rank
+          - vllm.v1.worker.gpu_model_runner:GPUModelRunner.{speculative_config,
+            use_async_scheduling, requests}
+          - vllm.v1.core.sched.output:{SchedulerOutput.scheduled_cached_reqs,
+            CachedRequestData.all_token_ids}
+          - vllm.v1.worker.gpu_input_batch:CachedRequestState.{output_token_ids, num_prompt_tokens}
+      - target: vllm.v1.engine.core:EngineCore.step_with_batch_queue
+        vllm_ascend: ">=0.21,<0.24"
+        params: [self]
+        wrap: ascend_patches.features.pipeline.engine:step_after_missed_results
+        role: traced
+      - target: vllm.config.vllm:VllmConfig.__post_init__
+        when: [async_stages_lose_tokens]
+        params: [self]
+        wrap: ascend_patches.features.pipeline.config:schedule_synchronously
+        role: traced  # so that a bad setting is not counted as our error
+      - target: vllm.config.vllm:VllmConfig.__post_init__
+        when: [async_stages_lose_tokens_on_310p]
+        params: [self]
+        wrap: ascend_patches.features.pipeline.config:schedule_synchronously
+        role: traced
 
   - id: v1_shared_lm_head
     since: "0.3"

@@ -1,1 +1,1 @@
-"""With pipeline stages, a request waits for its last token before its next step."""
+"""With pipeline stages, the first stage must know each token before its step."""

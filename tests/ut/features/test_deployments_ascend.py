@@ -21,7 +21,10 @@ def on(releases, *values):
     [
         on("==0.26.*", "replica_seeds", "got [2, 2, 2], not [6, 6, 6]"),
         on("==0.26.*", "v1_shared_lm_head", "got [3], not [5, 2]"),
+        on("==0.18.*", "v1_pipeline_chunks", "got True, not False"),
+        on("==0.23.*", "v1_pipeline_chunks", "got [], not [7]"),
         on(">=0.24,<0.31", "v1_pipeline_chunks", "got [], not"),
+        on(">=0.24,<0.31", "v1_pipeline_chunks", "got [3], not [3, 4, 5, 6]"),
         on(">=0.30", "v2_shared_lm_head", "not supported with lmhead TP"),
     ],
 )
@@ -33,12 +36,13 @@ def test_the_fault_is_there_without_the_patch_and_gone_with_it(patch_id, fault):
     assert calls
 
 
-def refusals(settings, v2, ranks):
+def refusals(settings, v2, ranks, stages=1, drafts=None, role=None):
     config = SimpleNamespace(
         additional_config=settings,
         use_v2_model_runner=v2,
-        speculative_config=None,
-        parallel_config=SimpleNamespace(tensor_parallel_size=ranks),
+        speculative_config=drafts,
+        kv_transfer_config=role and SimpleNamespace(kv_role=role),
+        parallel_config=SimpleNamespace(tensor_parallel_size=ranks, pipeline_parallel_size=stages),
         scheduler_config=SimpleNamespace(async_scheduling=False),
         model_config=SimpleNamespace(logprobs_mode="raw_logprobs", logits_processors=None),
     )
@@ -59,3 +63,19 @@ def refusals(settings, v2, ranks):
 def test_only_a_start_that_would_go_wrong_is_refused(settings, v2, ranks, cure):
     found = on_patched_host("910b", refusals, settings, v2, ranks)
     assert [each.rpartition(". ")[2] for each in found] == ([cure] if cure else [])
+
+
+@pytest.mark.parametrize(
+    ("stages", "drafts", "role", "is_refused"),
+    [
+        on("<0.24", 2, "ngram", None, True),
+        on("==0.23.*", 2, "mtp", "kv_consumer", True),
+        on("==0.23.*", 2, "mtp", "kv_producer", False),
+        on("==0.23.*", 1, "mtp", None, False),
+        on("==0.23.*", 2, None, None, False),
+        on("==0.26.*", 2, "mtp", None, False),
+    ],
+)
+def test_draft_tokens_with_stages_are_refused_where_they_die(stages, drafts, role, is_refused):
+    found = on_patched_host("910b", refusals, {}, False, 1, stages, drafts, role)
+    assert ["first draft token" in each for each in found] == [True] * is_refused

@@ -57,8 +57,9 @@ def logprobs_after(tokens):
     return logits - np.log(np.exp(logits).sum())
 
 
-def _write_models(folder, drafter_length):
-    tiny_model.write_all(folder)
+def _write_models(folder, drafter_length, layers):
+    tiny_model.write_model(folder / "model", layers)
+    tiny_model.write_drafter(folder / "eagle")
     file = folder / "model/model.safetensors"
     weights = load_file(file)
     weights["lm_head.weight"][:] = _HEAD / STATES**0.5
@@ -96,10 +97,11 @@ def faults(cases, drafts=None, model_runner="v1", drafter_length=512, **argument
     from vllm import LLM
 
     _prepare_host(model_runner)
+    stages = arguments.get("pipeline_parallel_size", 1)
     if drafts == "ngram":
         _without_numba()
     with tempfile.TemporaryDirectory() as name:
-        _write_models(folder := Path(name), drafter_length)
+        _write_models(folder := Path(name), drafter_length, stages)
         if drafts:
             source = {"ngram": {"prompt_lookup_max": 2}, "eagle": {"model": f"{folder}/eagle"}}
             arguments["speculative_config"] = {
@@ -109,6 +111,8 @@ def faults(cases, drafts=None, model_runner="v1", drafter_length=512, **argument
             }
         arguments = {"max_model_len": 64, "async_scheduling": drafts != "ngram", **arguments}
         engine = LLM(f"{folder}/model", **testbed.engine_arguments(**arguments)).llm_engine
+    if stages > 1:
+        return _faults_of_stages(engine, cases)
     found, place = {}, 0
     while place < len(cases):  # a fault may spoil the engine, so a fork of it goes on from there
         ours, theirs = multiprocessing.Pipe()
@@ -120,6 +124,21 @@ def faults(cases, drafts=None, model_runner="v1", drafter_length=512, **argument
         os.waitpid(child, 0)
         found |= {place: fault} if fault else {}
         place += 1
+    return found
+
+
+def _faults_of_stages(engine, cases):
+    """A fork could not share the workers, so this engine goes on for as long as it lives."""
+    found, place = {}, 0
+    try:
+        while place < len(cases):
+            place, fault = _first_fault(engine, cases, place)
+            found |= {place: fault} if fault else {}
+            if fault and not fault.startswith("AssertionError('wrong"):
+                break
+            place += 1
+    finally:
+        engine.engine_core.shutdown()
     return found
 
 
@@ -161,7 +180,7 @@ def _first_fault(engine, cases, start):
 
 def _run(engine, core, case, place):
     asks = {f"{place}.{index}": ask for index, ask in enumerate(case.asks)}
-    step, idle, budget = 0, 0, core.scheduler.max_num_scheduled_tokens
+    step, idle, ended, budget = 0, 0, [], core.scheduler.max_num_scheduled_tokens
     core.scheduler.max_num_scheduled_tokens = case.budget or budget
     while asks:
         for name, ask in asks.items():
@@ -170,14 +189,14 @@ def _run(engine, core, case, place):
         if step in case.events:
             case.events[step](core)
         outputs = engine.step()
-        for output in outputs:
-            if output.finished:
-                _judge(asks.pop(output.request_id), output, engine.model_config.max_model_len)
+        ended += [(asks.pop(each.request_id), each) for each in outputs if each.finished]
         step, idle = step + 1, 0 if outputs else idle + 1
         assert idle < _MAX_IDLE_STEPS, "never ends"
     while core.batch_queue or core.scheduler.has_requests():
         engine.step()
     core.scheduler.max_num_scheduled_tokens = budget
+    for ask, output in ended:
+        _judge(ask, output, engine.model_config.max_model_len)
 
 
 def _params(ask):

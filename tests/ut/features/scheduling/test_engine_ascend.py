@@ -118,7 +118,7 @@ def with_grammars(stages):
 
 @pytest.mark.vllm_ascend(">=0.18")
 @pytest.mark.parametrize(
-    # With EAGLE and so many steps, 0.18 gets a last token wrong even where there is no grammar.
+    # 0.18 counts wrongly with EAGLE and such a queue, but no engine can start there with both.
     "drafts",
     [None, pytest.param("eagle", marks=pytest.mark.vllm_ascend(">=0.23"))],
 )
