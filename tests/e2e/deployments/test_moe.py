@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from ascend_patches_testbed.tiny_model import logits_after, text
+from ascend_patches_testbed.tiny_model import VOCAB, logits_after, text
 
 from tests.e2e.deployments.moe_servers import Deployed, Deployment, assert_right
 from tests.e2e.operating.conftest import eventually
@@ -18,7 +18,9 @@ DEPLOYMENTS = [
     Deployment("0.23", "310p", mtp=True, ranks=2, settings="reduce", in_ci=True),
     Deployment("0.23", "310p", mtp=True, replicas=2, settings="lm_head", in_ci=True),
     Deployment("0.23", "310p", stages=3),
+    Deployment("0.23", "910b", mtp=True),
     Deployment("0.26", "310p", mtp=True, stages=2),
+    Deployment("0.35", "310p", mtp=True),
     Deployment("0.35", "910b", arguments=_EXPERTS, mtp=True, replicas=2, settings="lm_head"),
     Deployment("0.35", "910b", mtp=True, stages=3),
 ]
@@ -35,8 +37,10 @@ def penalised(count):
     return [Request(text(8 + index), options) for index in range(count)]
 
 
-def penalties_of(server):
-    return "v2_penalties" if server.setup.release == "0.35" else "v1_penalties"
+def sampling_patch(server):
+    if server.setup.release != "0.35":
+        return "v1_penalties"
+    return "v2_step_310p" if server.setup.chip == "310p" else "v2_penalties"
 
 
 # It comes first, while every replica's generator is as its start left it.
@@ -95,7 +99,7 @@ def test_random_tokens_keep_to_top_k_and_all_ranks_draw_the_same(server):
 
 def test_calls_are_counted_only_where_requests_are_sampled(server):
     def callers():
-        calls = server.of_workers("calls_total", patch=penalties_of(server))
+        calls = server.of_workers("calls_total", patch=sampling_patch(server))
         return {who for who, count in calls.items() if count}
 
     for index in range(server.setup.replicas):
@@ -105,7 +109,7 @@ def test_calls_are_counted_only_where_requests_are_sampled(server):
 
 
 def test_disable_reaches_every_worker_even_of_an_idle_replica(server):
-    patch, everyone = penalties_of(server), server.setup.workers
+    patch, everyone = sampling_patch(server), server.setup.workers
 
     def switch(order, state):
         code, report = server.host.command(order, patch)
@@ -130,3 +134,24 @@ def test_every_worker_has_passed_its_self_check_and_its_audits(server):
         assert [each for each in verdicts if not each.startswith("right")] == []
     assert (code, report["problems"]) == (0, [])
     assert server.of_workers("up") == dict.fromkeys(everyone, 1)
+
+
+BOTH = Deployment("0.26", "310p", arguments=_EXPERTS, replicas=2, settings="reduce lm_head")
+
+
+@pytest.mark.parametrize("deployment", [BOTH.as_parameter()])
+def test_reduce_sample_with_a_shared_head_is_refused_at_the_start(deployment, tmp_path):
+    with Deployed(deployment, tmp_path).host.started() as host:
+        assert host.process.wait(600) != 0
+    assert "With both enable_reduce_sample and lmhead_tensor_parallel_size" in host.log.read_text()
+
+
+@pytest.mark.parametrize("deployment", [BOTH.as_parameter()])
+def test_without_that_refusal_half_of_the_vocabulary_is_lost(deployment, tmp_path):
+    with contextlib.closing(Deployed(deployment, tmp_path)) as served:
+        served.host.env["ASCEND_PATCH_REQUEST_CHECKS"] = "0"
+        options = {"max_tokens": 1, "return_token_ids": True}
+        with served.alive().replica(0) as first:
+            said = [ask(first, Request(text(last), options)).ids for last in (8, 3)]
+    assert said[0] == [9]
+    assert said[1][0] < VOCAB // 2 < logits_after(3).argmax()

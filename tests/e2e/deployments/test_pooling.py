@@ -7,7 +7,8 @@ import pytest
 from ascend_patches_testbed.tiny_model import STATES, text
 
 from tests.e2e.deployments.launcher import Trainer, on
-from tests.e2e.operating.conftest import eventually
+from tests.e2e.deployments.serving import assert_operable
+from tests.e2e.operating.conftest import Server, eventually
 
 POOLING = {"runner": "pooling", "distributed_executor_backend": "uni"}
 
@@ -37,3 +38,15 @@ def test_an_engine_that_samples_has_its_kernels_beside_pooling_ones(tmp_path):
             trainer.each("start", model="tiny", **POOLING | {"runner": runner})
         time.sleep(2)  # a report may be a second old
         assert eventually(lambda: trainer.operator.ranks("v1_penalties")[0]["backend"] == "triton")
+
+
+@pytest.mark.matrix
+@pytest.mark.vllm("==0.23.*")
+def test_a_pooling_server_can_be_seen_and_switched(tmp_path):
+    server = Server(tmp_path, "310p", ranks=1)
+    server.arguments.append("--runner=pooling")
+    with server.running():
+        answer = server.http.post("/v1/embeddings", json={"input": text(500, 8)})
+        (item,) = answer.raise_for_status().json()["data"]
+        np.testing.assert_allclose(item["embedding"], np.eye(STATES)[8], atol=1e-3)
+        assert_operable(server, ranks=1)

@@ -13,11 +13,14 @@ from scipy.special import log_softmax
 from tests.e2e.deployments.launcher import Trainer, assert_whole_answers, mixes, on
 from tests.e2e.engines import release_is
 from tests.e2e.operating.conftest import eventually
+from tests.e2e.requests import Request
 
 ROLLOUT = {"temperature": 0.7, "max_tokens": 6, "ignore_eos": True, "logprobs": 0}
 HOT = ROLLOUT | {"temperature": 2}
 # The engine computes in float16, and the trainer in float32.
 TOLERANCE = 0.03
+# vllm-ascend does not wake an engine whose weights are in the chip's own layout.
+SLEEP = {"enable_sleep_mode": True, "additional_config": {"weight_nz_mode": 0}}
 
 
 class Engine(NamedTuple):
@@ -48,10 +51,8 @@ def trainer(engine, tmp_path_factory):
         tiny_model.write_drafter(folder / "eagle")
         drafts = {"method": "eagle", "model": "eagle", "num_speculative_tokens": 2}
         arguments |= {"speculative_config": drafts, "disable_log_stats": False}
-    # vllm-ascend does not wake an engine whose weights are in the chip's own layout.
-    arguments |= {"enable_sleep_mode": True, "additional_config": {"weight_nz_mode": 0}}
     settings = {"ASCEND_PATCHES_AUDIT": "0.25"}
-    with Trainer(folder, engine.runner, settings, **arguments).running() as running:
+    with Trainer(folder, engine.runner, settings, **SLEEP, **arguments).running() as running:
         yield running
 
 
@@ -202,3 +203,20 @@ def test_status_shows_each_rank_audited_and_disable_says_that_it_reaches_none(tr
     assert {x["pid"] for x in order["engines"]} == {x["pid"] for x in report["workers"]}
     assert all(f"ASCEND_PATCH_{patch.upper()}=0" in x["refusal"] for x in order["engines"])
     assert {rank["state"] for rank in operator.ranks(patch)} == {"applied"}
+
+
+@pytest.mark.matrix
+@pytest.mark.vllm("==0.26.*")
+def test_nothing_that_the_steps_warm_up_has_made_is_lost_in_sleep(tmp_path):
+    with Trainer(tmp_path, "v2", warm_up=True, **SLEEP).running() as trainer:
+        assert "ascend_patches.features.step" in str(trainer.each("launched"))
+        update(trainer, "tiny")
+        greedy = ROLLOUT | {"temperature": 0, "logprobs": 1}
+        assert_whole_answers(trainer, [Request(text(8), greedy), *mixes(3)])
+
+
+@pytest.mark.matrix
+@pytest.mark.vllm("==0.26.*")
+def test_without_our_hook_sleep_discards_our_tables(tmp_path):
+    with Trainer(tmp_path, "v2", {"ASCEND_PATCH_SLEEP_TABLES": "0"}, **SLEEP).running() as trainer:
+        assert trainer.each("intact_after_sleep", 2) == [{"outside"}]

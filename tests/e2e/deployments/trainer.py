@@ -18,13 +18,27 @@ llm = None
 _launched = set()
 
 
-def start(seed_by_rank=False, **arguments):
+def start(seed_by_rank=False, warm_up=False, **arguments):
     global llm
     from vllm import LLM
 
     if seed_by_rank:
         arguments["seed"] = int(os.environ["RANK"])
+    if warm_up:
+        wrapt.register_post_import_hook(_as_on_a_chip, "ascend_patches.features.step.warm_up")
     llm = LLM(**testbed.engine_arguments(**arguments))
+
+
+def _as_on_a_chip(warm_up):
+    """There the step's kernels serve, and run once while the model loads."""
+    import torch
+
+    def run(runner, vocab, device):
+        if not warm_up.runtime.is_on_trial:
+            warm_up.launch_everything(runner, vocab, torch.float16, device)
+            warm_up.call_everything(vocab, torch.float16, device)
+
+    warm_up.run, warm_up.rows.KERNEL_VOCABULARIES = run, range(5000)
 
 
 def call(method, *args, **kwargs):

@@ -65,6 +65,7 @@ TINY = [
     Setup("0.18", "310p", "ngram", in_ci=True),
     Setup("0.18", "310p", "", f"{_REASONING} {_PRIORITY}"),
     Setup("0.18", "310p", scheduler="balance"),
+    Setup("0.18", "310p", "", "--pipeline-parallel-size 2"),
     Setup("0.18", "910b", "eagle"),
     Setup("0.23", "310p", "eagle", _REASONING, in_ci=True),
     Setup("0.23", "310p", "", "--pipeline-parallel-size 2"),

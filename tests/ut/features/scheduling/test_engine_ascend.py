@@ -177,5 +177,6 @@ def on(release, *values, id):
     ],
 )
 def test_a_fault_of_one_scheduler(patch, cases, arguments, fault):
-    assert fault in str(run(cases, without=[patch], **arguments))
-    assert run(cases, **arguments) == {}
+    other = "v1_pipeline_chunks"  # on 0.23, its own wait cures the first fault too
+    assert fault in str(run(cases, without=[patch, other], **arguments))
+    assert run(cases, without=[other], **arguments) == {}
