@@ -118,7 +118,7 @@ def with_grammars(stages):
 
 @pytest.mark.vllm_ascend(">=0.18")
 @pytest.mark.parametrize(
-    # With EAGLE and so many steps, 0.18 gets a last token wrong even where there is no grammar.
+    # 0.18 counts wrongly with EAGLE and such a queue, but no engine can start there with both.
     "drafts",
     [None, pytest.param("eagle", marks=pytest.mark.vllm_ascend(">=0.23"))],
 )
@@ -177,5 +177,6 @@ def on(release, *values, id):
     ],
 )
 def test_a_fault_of_one_scheduler(patch, cases, arguments, fault):
-    assert fault in str(run(cases, without=[patch], **arguments))
-    assert run(cases, **arguments) == {}
+    other = "v1_pipeline_chunks"  # on 0.23, its own wait cures the first fault too
+    assert fault in str(run(cases, without=[patch, other], **arguments))
+    assert run(cases, without=[other], **arguments) == {}
