@@ -129,7 +129,8 @@ def filtered(*names: str) -> Callable[[Survey], Round]:
             return weights[-1] / sum(weights) * (1 if is_clean else 0.3)
 
         best = zip(_best(survey, choices, sharpness), (3, 2), strict=False)
-        requests = [request(history, length, DRAWS, **each) for (history, each), length in best]
+        draws = DRAWS * len(names)  # a second filter takes little from what the first has left
+        requests = [request(history, length, draws, **each) for (history, each), length in best]
         return play(survey, [_trial(survey, names[-1], each) for each in requests])
 
     return probe

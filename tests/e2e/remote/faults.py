@@ -12,6 +12,7 @@ UNSEEN = {
     "*: flat_logprobs": _NO_FIELD,
     "*: prompt_logprob_token_ids": _NO_FIELD,
     "*: trace_decode_token_ids": _NO_FIELD,
+    "0.23 *: logprob_token_ids": "this release's completion and chat routes do not take it",
     "*: extra_args": "a client cannot know what the server's own logits processor should do",
     "0.26 910b v2 processed-logits: *": "the error is 0.003, far below a real chip's noise",
     "0.35 310p *: logprobs: raw_logprobs": "only the ranks are wrong, and the API leaves them out",
@@ -35,10 +36,9 @@ _CAUSE_IN_A_MIX = {
     "0.13 *": "structured_outputs",
     "0.26 910b v2 *": "top_k",
     "0.35 *": "prompt_logprobs",
-    "0.18 *": "allowed_token_ids",
     "0.23 310p *: enable_async_exponential": "seed",
-    "*: two ranks": "allowed_token_ids",
-    "*": "logprob_token_ids",
+    "0.26 * sync: *": "logprob_token_ids",
+    "*": "allowed_token_ids",
 }
 
 
