@@ -95,7 +95,8 @@ def temperature(survey: Survey) -> Round:
     trials, draws = [], DRAWS * 3 // 2
     plans = [(0.2, gain, 2, draws), (0.6, evenness, 3, draws), (1, evenness, 2, draws)]
     if survey.api.traffic.has_draft_tokens():
-        plans[-1] = (1, evenness, 5, _WITH_DRAFTS)
+        # Twice, since the drafter may guess badly after one prompt.
+        plans[-1:] = [(1, evenness, 5, _WITH_DRAFTS)] * 2
     for value, worth, length, times in plans:
         for history, options in _best(survey, [{"temperature": value}], worth):
             asked = request(history, length, times, **options)
