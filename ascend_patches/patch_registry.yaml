@@ -1112,7 +1112,7 @@ patches:
       refused for vllm-ascend 0.18's V2 runner, which cannot start, and for
       custom logits processors or a watermark that the V2 runner would ignore. So is one with
       `enable_reduce_sample` or `lmhead_tensor_parallel_size` where that gives wrong tokens or hangs, and one
-      with draft tokens and pipeline stages before vllm-ascend 0.24, unless it is a prefill node. Block and entropy
+      with n-gram drafts and pipeline stages before vllm-ascend 0.24, unless it is a prefill node. Block and entropy
       verification of draft tokens get a warning: they trade exact sampling for speed.
     needs: [vllm_ascend]
     watches:
@@ -1139,6 +1139,7 @@ patches:
       - vllm.config.vllm:VllmConfig.{parallel_config, kv_transfer_config}
       - vllm.config.parallel:ParallelConfig.{tensor_parallel_size, pipeline_parallel_size}
       - vllm.config.kv_transfer:KVTransferConfig.kv_role
+      - vllm.config.speculative:SpeculativeConfig.method
       - vllm.envs:VLLM_USE_V2_MODEL_RUNNER
       - vllm.envs:{VLLM_MAX_NUM_BAD_WORDS, VLLM_MAX_BAD_WORDS_TOTAL_TOKENS}
       - vllm.exceptions:VLLMValidationError

@@ -28,7 +28,7 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         if not hasattr(params, "temperature"):
             return original(self, request_id, prompt, params, *args, **kwargs)
-        checks = kept.find(self, rules.Rules) or rules.of(self)
+        checks = kept.find(self, rules.Rules) or rules.of(self)  # one call fewer
         if not params.__dict__.pop(CHECKED_EARLY, False):
             checks.check_as_sent(params)
         try:

@@ -28,11 +28,12 @@ def in_settings(config: Any, engine: Engine) -> Iterator[str]:
             f"With {_HEAD}, this V2 runner would hang at its first request. "
             f"Remove it{engine.other_way('v2')}."
         )
-    if engine.drafts and not engine.holds("stages_hold_requests_back"):
+    has_ngrams = engine.drafts and config.speculative_config.method == "ngram"
+    if has_ngrams and not engine.holds("stages_hold_requests_back"):
         # A prefill node ends each request at its first token, and so checks no draft.
         only_prefills = getattr(config.kv_transfer_config, "kv_role", None) == "kv_producer"
         if config.parallel_config.pipeline_parallel_size > 1 and not only_prefills:
             yield (
-                "With pipeline stages, this release would die at its first draft token. Remove "
+                "With pipeline stages, this release would die at its first n-gram draft. Remove "
                 "--speculative-config or --pipeline-parallel-size, or upgrade to vllm-ascend 0.24."
             )

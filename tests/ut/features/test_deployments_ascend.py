@@ -40,7 +40,7 @@ def refusals(settings, v2, ranks, stages=1, drafts=None, role=None):
     config = SimpleNamespace(
         additional_config=settings,
         use_v2_model_runner=v2,
-        speculative_config=drafts,
+        speculative_config=drafts and SimpleNamespace(method=drafts),
         kv_transfer_config=role and SimpleNamespace(kv_role=role),
         parallel_config=SimpleNamespace(tensor_parallel_size=ranks, pipeline_parallel_size=stages),
         scheduler_config=SimpleNamespace(async_scheduling=False),
@@ -69,13 +69,14 @@ def test_only_a_start_that_would_go_wrong_is_refused(settings, v2, ranks, cure):
     ("stages", "drafts", "role", "is_refused"),
     [
         on("<0.24", 2, "ngram", None, True),
-        on("==0.23.*", 2, "mtp", "kv_consumer", True),
-        on("==0.23.*", 2, "mtp", "kv_producer", False),
-        on("==0.23.*", 1, "mtp", None, False),
+        on("==0.23.*", 2, "ngram", "kv_consumer", True),
+        on("==0.23.*", 2, "eagle3", None, False),
+        on("==0.23.*", 2, "ngram", "kv_producer", False),
+        on("==0.23.*", 1, "ngram", None, False),
         on("==0.23.*", 2, None, None, False),
-        on("==0.26.*", 2, "mtp", None, False),
+        on("==0.26.*", 2, "ngram", None, False),
     ],
 )
 def test_draft_tokens_with_stages_are_refused_where_they_die(stages, drafts, role, is_refused):
     found = on_patched_host("910b", refusals, {}, False, 1, stages, drafts, role)
-    assert ["first draft token" in each for each in found] == [True] * is_refused
+    assert ["first n-gram draft" in each for each in found] == [True] * is_refused
