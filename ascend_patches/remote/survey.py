@@ -30,6 +30,7 @@ class Survey:
         self.api, self.rng, self.stated_mode = api, rng, stated_mode
         self.seen_mode: str | None = None
         self.right: set[str] = set()  # the probes that have passed
+        self.first_draws_misfit = False  # so the temperature itself is wrong, whatever drafts do
         self.served: dict[str, list[Request]] = {}  # each probe's requests that have options
         self.doubted: set[Tokens | None] = set()  # rows with a fault; a second must be elsewhere
         self._texts = rng.sample(_TEXTS, len(_TEXTS))

@@ -9,13 +9,14 @@ from typing import Any
 from ascend_patches.remote.chances import Draw
 from ascend_patches.remote.messages import Answer, Request, Row, Tokens, request
 from ascend_patches.remote.survey import Survey, Untold
-from ascend_patches.remote.trials import Fault, Round, Trial, play
+from ascend_patches.remote.trials import Fault, Round, Trial, play, unjudged
 
 DRAWS, _WITH_DRAFTS = 32, 384
 RARE = 1e-6  # a count fails if its chance is below this
 _UNLIKELY = 3e-3  # an option has acted if the counts would have no more chance without it
 JUDGED_ROWS = 8  # of one request: those that most of its answers went through
 _SHORT = 5  # each draw computes its prompt again
+_FIRST = "as the first token"
 _SHARES = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 Options = dict[str, Any]
@@ -37,7 +38,7 @@ def judge(
     for history, row in zip(histories, survey.rows(histories), strict=True):
         draw, said = _draw(survey, row, asked.options), list(history[len(prompt) :])
         if misfit := draw.misfit(drawn[history], rare):
-            where = f"after {said}" if said else "as the first token"
+            where = f"after {said}" if said else _FIRST
             return Fault(asked, f"{misfit[0]} {where}", misfit[1], history)
         # Draft tokens that are accepted too readily show only in the sum of the later rows.
         excess += draw.excess(drawn[history]) if said else 0
@@ -48,6 +49,8 @@ def judge(
 
 
 def _trial(survey: Survey, option: str, asked: Request) -> Trial:
+    if option in ("top_p", "min_p") and survey.first_draws_misfit:
+        return Trial(asked, unjudged)  # their sets move with the temperature
     lacking = asked.without(option)
     # Where plain draws do not fit, a filter is to blame only for a token outside its set.
     rare = RARE if option == "temperature" or "temperature" in survey.right else 0
@@ -104,6 +107,7 @@ def temperature(survey: Survey) -> Round:
             break
     before = survey.api.traffic.watermarked_answers()
     played = play(survey, trials)
+    survey.first_draws_misfit |= any(fault.expected.endswith(_FIRST) for fault in played.faults)
     if survey.api.traffic.watermarked_answers() > before:
         raise Untold("the server forces its watermark on each request, and that steers the draws")
     return played

@@ -57,7 +57,7 @@ BREAKS = {
         "bad_words", lambda words: [f"{word}w001" for word in words], lambda r: r.max_tokens > 1
     ),
     "thinking_token_budget": _change("thinking_token_budget", lambda budget: budget * 2 - 1),
-    "temperature": _change("temperature", lambda value: 1),
+    "temperature": _change("temperature", lambda value: 2 * value),
     "n": _change("n", lambda count: max(count - 1, 1)),
     "min_p": _drop("min_p"),
     "seed": _unset("seed"),
