@@ -86,10 +86,12 @@ def _table(logits: Tensor, sampled: Tensor, count: int | None, batch: Any, asked
         tokens = sampled.flatten()[upload(places, logits.device)].clamp(0, logits.shape[1] - 1)
     by_row = enumerate(slots[requests].tolist())
     chosen = {row: asked.chosen[slot] for row, slot in by_row if slot in asked.chosen}
-    width = max([count or 0, *map(len, chosen.values())])
     scores = _scores(logits, asked.mode.endswith("logits"))
-    ids, values, ranks = ops.of_best(scores, width, tokens)
+    ids, values, ranks = ops.of_best(scores, count or 0, tokens)
     if chosen:
+        width = max(count or 0, *map(len, chosen.values()))
+        # The further columns are only for chosen ids, so they need no search for the best.
+        ids = torch.cat((ids, ids.new_zeros((len(ids), 1 + width - ids.shape[1]))), dim=1)
         table = ops.chosen_table(chosen, len(ids), width, logits.device)
         ids, values = ops.with_chosen(scores, ids, table)
     return LogprobsTensors(ids, values, ranks, starts.tolist() if has_drafts else None)
