@@ -141,7 +141,7 @@ def machine_mismatch(patch: Patch, facts: Facts) -> str:
         return "vLLM is not installed"
     here = f"this machine ({facts.profile.name})"
     if patch.when.device and facts.profile.name not in patch.when.device:
-        return f"is for the {' and the '.join(sorted(patch.when.device))}, not for {here}"
+        return f"is for the {'/'.join(sorted(patch.when.device))}, not for {here}"
     for missing in sorted(patch.when.needs - facts.capabilities):
         return f"needs {CAPABILITIES[missing]}, which {here} lacks"
     for present in sorted(patch.when.without & facts.capabilities):
