@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from ascend_patches.features.request_checks import rules
+from ascend_patches.patching.process import manager
+from tests.support.host import on_host
 from tests.support.patched_host import on_patched_host
 from tests.ut.features.test_options_ascend import failures
 
@@ -80,3 +82,28 @@ def test_only_a_start_that_would_go_wrong_is_refused(settings, v2, ranks, cure):
 def test_draft_tokens_with_stages_are_refused_where_they_die(stages, drafts, role, is_refused):
     found = on_patched_host("910b", refusals, {}, False, 1, stages, drafts, role)
     assert ["first n-gram draft" in each for each in found] == [True] * is_refused
+
+
+def async_scheduling_with_stages():
+    from vllm.config import ParallelConfig, SchedulerConfig, VllmConfig
+
+    manager.cache_clear()
+    manager().start()
+    stages = ParallelConfig(pipeline_parallel_size=2, distributed_executor_backend="mp")
+    scheduling = SchedulerConfig.default_factory(async_scheduling=True)
+    config = VllmConfig(parallel_config=stages, scheduler_config=scheduling)
+    return config.scheduler_config.async_scheduling
+
+
+@pytest.mark.parametrize(
+    ("profile", "release", "is_kept"),
+    [
+        on("==0.23.*", "310p", "0.22.1", False),
+        on("==0.23.*", "910b", "0.22.1", True),
+        on("==0.23.*", "310p", "0.23.0", True),
+    ],
+)
+def test_the_310p_has_async_stages_only_from_0_23(profile, release, is_kept):
+    """No environment has 0.21 or 0.22, so the next release runs under that label."""
+    env = {"ASCEND_PATCHES_ONLY": "v1_pipeline_chunks", "ASCEND_PATCHES_VLLM_ASCEND": release}
+    assert on_host(profile, async_scheduling_with_stages, env=env) is is_kept
