@@ -1215,11 +1215,13 @@ patches:
     options: [bad_words]
     symptom: >-
       A word in `bad_words` appears in the answer, with no error: after a space, or with a
-      SentencePiece tokenizer after a quote, a new line or Chinese text.
+      SentencePiece tokenizer after a quote, a new line or Chinese text. On older releases, such as
+      0.18, a request with `bad_words` can also fail under load with "Already borrowed".
     why: >-
       vLLM bans the spelling after a space only if it has as many tokens as the bare one, and
       SentencePiece gives it no bare one. The patch bans both. It makes the V2 sampler's tables
-      three times as large, so that a list which fitted still does.
+      three times as large, so that a list which fitted still does. It tokenises the words apart
+      from the prompts, whose thread may be using the tokenizer.
     upstream: https://github.com/vllm-project/vllm/issues/32557
     remove_when: vLLM bans both spellings of every word.
     restart: *in_the_front_end

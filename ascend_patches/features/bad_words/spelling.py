@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ascend_patches.core import runtime
+from ascend_patches.features.bad_words.encoder import encoder_of
 
 # The V2 sampler's tables are made this much larger, to hold the spellings that vLLM leaves out.
 _ROOM = 3
@@ -20,13 +21,13 @@ def in_both_spellings(original: Callable[..., Any]) -> Callable[..., Any]:
         if not self.bad_words:
             return
         runtime.count_call("bad_word_spelling")
-        quote = _quote_if_it_adds_a_space(tokenizer)
+        quote, tokens_of = _quote_if_it_adds_a_space(tokenizer), encoder_of(tokenizer)
         known: dict[str, list[int]] = {}
 
         def encode(text: str, add_special_tokens: bool = False) -> list[int]:
             text = text.lstrip() if quote else text
             if text not in known:
-                known[text] = tokenizer.encode(text=text, add_special_tokens=add_special_tokens)
+                known[text] = tokens_of(text)
             return known[text]
 
         # vLLM checks the list, and no text is tokenised twice.
@@ -45,9 +46,8 @@ def in_both_spellings(original: Callable[..., Any]) -> Callable[..., Any]:
 @functools.lru_cache(maxsize=8)
 def _quote_if_it_adds_a_space(tokenizer: Any) -> list[int]:
     """SentencePiece starts every text with a space. A word has none only after another token."""
-    quote, bare, spaced, quoted = (
-        tokenizer.encode(text=text, add_special_tokens=False)
-        for text in (_QUOTE, "the", " the", f"{_QUOTE}the")
+    quote, bare, spaced, quoted = map(
+        encoder_of(tokenizer), (_QUOTE, "the", " the", f"{_QUOTE}the")
     )
     return list(quote) if spaced[-len(bare) :] == bare != quoted[-len(bare) :] else []
 

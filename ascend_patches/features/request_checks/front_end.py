@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ascend_patches.core import runtime
+from ascend_patches.features.bad_words.encoder import encoder_of
 from ascend_patches.features.request_checks import rules, values
 from ascend_patches.features.request_checks.errors import refuse
 from ascend_patches.patching import kept, process
@@ -35,7 +36,7 @@ def checked(original: Callable[..., Any]) -> Callable[..., Any]:
             request = original(self, request_id, prompt, params, *args, **kwargs)
         except IndexError:  # vLLM looks at the first token of a word that has none
             texts = map(str.lstrip, params.bad_words or ())
-            words = [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+            words = [encoder_of(self.tokenizer)(text) for text in texts]
             refuse(values.in_bans(params, words, set()))
             raise
         checks.check_as_processed(request)
