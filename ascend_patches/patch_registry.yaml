@@ -1144,6 +1144,7 @@ patches:
       - vllm.envs:{VLLM_MAX_NUM_BAD_WORDS, VLLM_MAX_BAD_WORDS_TOTAL_TOKENS}
       - vllm.exceptions:VLLMValidationError
       - vllm.tokenizers.protocol:TokenizerLike.encode
+      - transformers:PreTrainedTokenizerFast.backend_tokenizer
       - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_ALLOWED_TOKEN_IDS
       - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_LOGIT_BIAS_TOKENS
       - vllm.v1.worker.gpu.sample.logit_bias:MAX_NUM_STOP_TOKEN_IDS
@@ -1235,6 +1236,7 @@ patches:
     uses:
       - vllm.sampling_params:SamplingParams.{bad_words, bad_words_token_ids}
       - vllm.tokenizers.protocol:TokenizerLike.{encode, max_token_id}
+      - transformers:PreTrainedTokenizerFast.backend_tokenizer
     targets:
       - target: vllm.sampling_params:SamplingParams.update_from_tokenizer
         params: [self, tokenizer]

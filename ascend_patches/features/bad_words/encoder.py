@@ -13,10 +13,10 @@ def encoder_of(tokenizer: Any) -> Callable[[str], list[int]]:
     """
     from tokenizers import Tokenizer
 
-    shared = getattr(tokenizer, "backend_tokenizer", None)
+    shared: Tokenizer | None = getattr(tokenizer, "backend_tokenizer", None)
     if not isinstance(shared, Tokenizer):
         return lambda text: tokenizer.encode(text=text, add_special_tokens=False)
-    own = Tokenizer(shared.model)
+    own: Tokenizer = Tokenizer(shared.model)
     own.normalizer, own.pre_tokenizer = shared.normalizer, shared.pre_tokenizer
     own.add_tokens([token for _, token in sorted(shared.get_added_tokens_decoder().items())])
     own.encode_special_tokens = shared.encode_special_tokens
