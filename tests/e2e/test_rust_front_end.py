@@ -11,7 +11,7 @@ from ascend_patches_testbed import tiny_model
 
 from tests.e2e.odd_requests import ODD_REQUESTS
 from tests.e2e.operating import processes
-from tests.e2e.operating.conftest import eventually, free_address
+from tests.e2e.operating.conftest import eventually, reserved_address
 
 pytestmark = pytest.mark.vllm("==0.23.*")
 # vLLM's Python refuses these as the engine decodes them.
@@ -20,7 +20,7 @@ OUT_OF_RANGE = [{"top_p": 2}, {"temperature": -1}, {"min_p": 3}, {"presence_pena
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("rust"), free_address()
+    folder, address = tmp_path_factory.mktemp("rust"), reserved_address()
     tiny_model.write_model(folder / "tiny")
     command = [sys.executable, "-m", "ascend_patches_testbed.serve", str(folder / "tiny")]
     command += ["--chip=310p", "--served-model-name=tiny", f"--port={address.partition(':')[2]}"]

@@ -11,7 +11,7 @@ from ascend_patches_testbed import tiny_model
 
 from tests.e2e.engines import release
 from tests.e2e.operating import processes
-from tests.e2e.operating.conftest import Server, free_address
+from tests.e2e.operating.conftest import Server, reserved_address
 from tests.e2e.requests import Request
 from tests.e2e.whole import cases
 from tests.e2e.whole.client import Answer
@@ -44,7 +44,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def running(self):
-        host, port = free_address().split(":")
+        host, port = reserved_address().split(":")
         env = self.operator.env | {"MASTER_ADDR": host, "MASTER_PORT": port}
         env |= {"WORLD_SIZE": str(self.size), "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
         with contextlib.ExitStack() as stack:

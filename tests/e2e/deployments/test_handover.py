@@ -8,7 +8,7 @@ from ascend_patches_testbed.tiny_model import text
 
 from tests.e2e.deployments.launcher import mixes, write_model
 from tests.e2e.deployments.serving import assert_operable, assert_right
-from tests.e2e.operating.conftest import Server, free_address
+from tests.e2e.operating.conftest import Server, reserved_address
 from tests.e2e.requests import Request
 from tests.e2e.whole.client import ask
 
@@ -23,7 +23,7 @@ def server_for(role, folder):
         "kv_connector": "MooncakeConnector",
         "kv_connector_module_path": "vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake_connector",
         "kv_role": role,
-        "kv_port": int(free_address().partition(":")[2]),
+        "kv_port": int(reserved_address().partition(":")[2]),
         "kv_connector_extra_config": sizes,
     }
     server.arguments.append(f"--kv-transfer-config={json.dumps(config)}")

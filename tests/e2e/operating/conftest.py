@@ -1,3 +1,4 @@
+import atexit
 import contextlib
 import json
 import os
@@ -19,10 +20,13 @@ RUNNER = "v2" if version("vllm").startswith("0.35") else "v1"
 FAULTY, _TESTBED = f"{__package__}.faulty_server", "ascend_patches_testbed.serve"
 
 
-def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return "{}:{}".format(*probe.getsockname())
+def reserved_address():
+    """Linux gives a held port to no other program, but lets a server that names it listen."""
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return "{}:{}".format(*holder.getsockname())
 
 
 def eventually(read, seconds=60):
@@ -37,7 +41,7 @@ class Server:
     """`vllm serve` with the tiny model, on loopback. `settings` are environment variables."""
 
     def __init__(self, folder, chip="910b", ranks=2, program=_TESTBED, **settings):
-        self.folder, self.address, self.log = folder, free_address(), folder / "serve.log"
+        self.folder, self.address, self.log = folder, reserved_address(), folder / "serve.log"
         self.http = httpx.Client(base_url=f"http://{self.address}", trust_env=False, timeout=240)
         self.arguments = [sys.executable, "-m", program, "tiny", f"--chip={chip}"]
         self.arguments += [f"--tensor-parallel-size={ranks}", f"--model-runner={RUNNER}"]
@@ -103,7 +107,7 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def prometheus(server):
     """Ask a real Prometheus that scrapes the server, and has our alert rules."""
-    address, config = free_address(), server.folder / "prometheus.yaml"
+    address, config = reserved_address(), server.folder / "prometheus.yaml"
     scrape = {"job_name": "vllm", "static_configs": [{"targets": [server.address]}]}
     periods = {"scrape_interval": "3s", "scrape_timeout": "3s", "evaluation_interval": "1s"}
     rules = [str(ROOT / "deploy" / "alerts.yaml")]
