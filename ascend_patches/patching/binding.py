@@ -90,7 +90,8 @@ class Binding:
             and is_a_plugins(owner, symbol.package)
         ):
             return f"{name_of(owner)} has taken the place of {symbol}"
-        if self.target.role != "bookkeeping" and self._is_displaced():
+        # The engine's thread may have undone it meanwhile.
+        if self.target.role != "bookkeeping" and self._is_displaced() and self._is_bound:
             return f"another plugin replaced {symbol} after it was patched"
         return self._site.bypasser_of(self._layer)
 
@@ -101,10 +102,13 @@ class Binding:
 
     def _is_displaced(self) -> bool:
         """Tell whether someone has put another function there, rather than wrapped ours."""
-        if self._current() is self._after:
+        current = self._current()
+        if current is self._after:
             return False
-        ours = getattr(self._after, "__func__", self._after)
-        current = getattr(self._current(), "__func__", self._current())
+        # The 310P's rejection sampler puts its own method under a function's name, for one step.
+        if inspect.ismethod(current) and not is_a_plugins(current, self.target.symbol.package):
+            return False
+        ours, current = (getattr(each, "__func__", each) for each in (self._after, current))
         innermost = inspect.unwrap(current, stop=lambda found: found is ours)
         return not any(found is ours for found in (innermost, *_referred_to_by(innermost)))
 

@@ -28,7 +28,7 @@ def shows(server, ranks, name, **labels):
 def assert_operable(server, ranks):
     """`status --live`, the metrics and `disable` each know every rank."""
     assert eventually(lambda: len(server.ranks(PATCH)) == ranks)
-    assert server.command("status", "--live")[0] == 0
+    server.healthy_report()
     assert server.series("up") == [1] * ranks
     for order, state in (("disable", "disabled"), ("enable", "applied")):
         (engine,) = server.command(order, PATCH)[1]["engines"]

@@ -81,6 +81,14 @@ class Server:
         done = subprocess.run(command, env=self.env, stdout=subprocess.PIPE, timeout=120)
         return done.returncode, json.loads(done.stdout)
 
+    def healthy_report(self):
+        """`status --live`, which must pass."""
+        code, report = self.command("status", "--live")
+        rows = [row for each in report["workers"] + report["others"] for row in each["patches"]]
+        lost = [row for row in rows if row["state"] == "failed" or row["fallback"]]
+        assert (code, report["problems"], lost) == (0, [], []), lost
+        return report
+
     def ranks(self, patch):
         workers = self.command("status", "--live")[1]["workers"]
         return [record for w in workers for record in w["patches"] if record["id"] == patch]

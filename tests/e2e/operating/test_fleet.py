@@ -59,7 +59,7 @@ def test_prometheus_sees_both_ranks_on_vllms_own_port(server, prometheus):
 
 def test_the_probe_passes_and_each_rank_has_logged_its_verdict(server):
     assert eventually(lambda: len(server.ranks(PATCH)) == 2)
-    assert server.command("status", "--live")[0] == 0
+    server.healthy_report()
     assert [rank["verdict"] for rank in server.ranks(PATCH)] == ["right; the kernel serves"] * 2
     assert server.log.read_text().count(f"self-check of {PATCH}: right") == 2
 

@@ -270,6 +270,27 @@ def test_a_target_that_another_plugin_replaces_is_reported_once(world):
     assert world.scores().scale is abs
 
 
+def test_another_plugins_method_in_a_functions_place_is_reported(world):
+    world.write("theirs", "class Scaler:\n    def scale(self, x):\n        return x")
+    world.scores().scale = importlib.import_module("theirs").Scaler().scale
+    assert world.status().state == "failed"
+
+
+def test_a_patch_that_is_turned_off_while_a_thread_reports_has_not_failed(world, monkeypatch):
+    world.scores()
+    manager = sys.modules["ascend_patches.patching.process"].manager()
+    binding = sys.modules["ascend_patches.patching.binding"].Binding
+    is_displaced = binding._is_displaced
+
+    def overtaken(self):
+        manager.suspend("mine", "disabled", "by an order")
+        return is_displaced(self)
+
+    monkeypatch.setattr(binding, "_is_displaced", overtaken)
+    states = [next(r.state for r in manager.snapshot() if r.id == "mine") for _ in range(2)]
+    assert states == ["applied", "disabled"]
+
+
 def test_a_target_replaced_after_the_start_is_a_warning_even_in_strict_mode(world):
     world.set(ASCEND_PATCHES_STRICT="1")
     world.declare(patch(), patch(target("halve"), id="other"))
