@@ -22,6 +22,7 @@ neither vLLM nor vllm-ascend is imported yet, and the function picks the order i
 import atexit
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import pickle
@@ -80,12 +81,15 @@ def _server(profile, started):
 def _serve(profile, started, connection):
     from ascend_patches_testbed import npu
 
+    gc.disable()
     npu.install(profile)
     from ascend_patches_testbed.npu import generators
 
     generators.install()
     if started:
         _start_unpatched()
+    gc.freeze()  # or each fork would walk through all of vLLM, and so copy its memory
+    gc.enable()
     while True:
         try:
             request = connection.recv()
