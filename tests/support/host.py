@@ -34,6 +34,8 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from unittest import mock
 
+from tests.support.seeding import seed_global_generators
+
 _ROOT = Path(__file__).parents[2]
 
 
@@ -126,6 +128,7 @@ def _call(profile, env, path, call):
     sys.path.extend(entry for entry in path if entry not in sys.path)
     try:
         function, args, kwargs = pickle.loads(call)
+        seed_global_generators()
         with launch_rules(profile):
             return pickle.dumps((function(*args, **kwargs), None, ""))
     except BaseException as error:

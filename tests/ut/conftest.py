@@ -3,6 +3,10 @@
 from importlib import metadata
 from pathlib import Path
 
+import pytest
+
+from tests.support.seeding import seed_global_generators
+
 
 def _is_installed(distribution):
     return any(metadata.distributions(name=distribution))
@@ -16,6 +20,11 @@ if SUITE == "unit":
     from tests.support.fixtures.world import bare, world  # noqa: F401
 elif SUITE == "vllm":
     from tests.support.fixtures.releases import *  # noqa: F403
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    seed_global_generators()
 
 
 def pytest_ignore_collect(collection_path):
