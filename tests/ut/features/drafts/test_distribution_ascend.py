@@ -40,7 +40,6 @@ def reference(logits, top_k=VOCAB, top_p=1.0):
 
 
 def draw(runner, drafter, options):
-    torch.manual_seed(0)
     drafts = {
         None: [[]] * REQUESTS,
         "fixed": [[0, 1, 2]] * REQUESTS,

@@ -86,7 +86,6 @@ def test_drafts_pass_as_often_as_the_models_agree(drawn):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("drawn", [False, True])
 def test_both_back_ends_give_the_same_verdict(drawn, dtype):
-    torch.manual_seed(0)
     target, draft = torch.randn(2, STEPS + 1, VOCAB)
     target[:, 7] = draft[:, 7] = 3
     proposals = [[7] * (request % 4) for request in range(50)]

@@ -23,7 +23,6 @@ def test_top_k_and_top_p_launch_no_kernel(start, rules):
 def test_bf16_logits_keep_as_many_tokens_as_in_vllms_torch_filter():
     from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 
-    torch.manual_seed(0)
     logits = (torch.randn(200, 2000) * 2 + 16).bfloat16().float()
     k, p = torch.full((200,), 20), torch.full((200,), 0.8)
     ours, theirs = (f(logits.clone(), k, p) for f in (keep_top, apply_top_k_top_p_pytorch))

@@ -47,7 +47,6 @@ def test_one_odd_logit_does_not_switch_the_filter_off(odd, expected):
 
 @pytest.mark.parametrize("step", [2**-20, 0.5], ids=["distinct", "many ties"])
 def test_each_row_follows_its_own_settings(step):
-    torch.manual_seed(0)
     logits, k, p = torch.randn(64, 100) * 2, torch.randint(1, 101, (64,)), torch.rand(64)
     logits = (logits / step).round() * step
     expected = logits.masked_fill(~kept_by_reference(logits, k, p), -torch.inf)

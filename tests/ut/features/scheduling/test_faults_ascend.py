@@ -40,7 +40,6 @@ def draws_after_a_placeholder(triton, count, seeded):
     from vllm_ascend.sample import rejection_sampler
 
     rejection_sampler.HAS_TRITON = triton
-    torch.manual_seed(0)
     seeds = range(count) if seeded else [None] * count
     driver = V1Driver([Request(drafts=[-1], temperature=1.0, seed=seed) for seed in seeds], 4)
     logits = torch.tensor([-torch.inf, -torch.inf, -2, 0]).repeat(driver.step_rows, 1)

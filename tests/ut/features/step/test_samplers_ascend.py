@@ -120,7 +120,6 @@ def test_greedy_draft_tokens_get_the_releases_tokens(runner, profile, penalty):
 
 def accepted_and_replaced(runner):
     serve_short_rows()
-    np.random.seed(0)
     runtime.pass_over(["step"])  # the interpreter is too slow for so many rows
     logits = check.long_tailed(1, VOCAB, torch.float32)
     request = Request(output=[1], drafts=[int(logits.argmax())], **CHAT)
